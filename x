@@ -1,0 +1,60 @@
+#!/usr/bin/env bash
+# Sets up what is missing, then runs one of the project's jobs. `./x help` lists them.
+set -euo pipefail
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
+# shellcheck source=scripts/setup.sh
+source "$root/scripts/setup.sh"
+
+usage() {
+  cat <<'USAGE'
+Usage: ./x COMMAND [ARGS]
+
+  demo [ARGS]   Train a model with and without remat (./x demo --help)
+  test [ARGS]   Run every test; ARGS go to cargo test
+  lint          Run rustfmt, clippy and rustdoc, with warnings denied
+  env           Print the export lines that plain cargo needs: eval "$(./x env)"
+USAGE
+}
+
+# Every job builds the whole workspace: with one set of features, tch's C++ is compiled only once.
+in_workspace() {
+  local subcommand=$1
+  shift
+  cargo "$subcommand" --manifest-path "$root/Cargo.toml" --workspace "$@"
+}
+
+run_binary() {
+  local name=$1
+  shift
+  in_workspace build --bin "$name"
+  exec "${CARGO_TARGET_DIR:-$root/target}/debug/$name" "$@"
+}
+
+command=${1:-help}
+[ $# -eq 0 ] || shift
+case $command in
+  demo)
+    set_up
+    run_binary demo "$@"
+    ;;
+  test)
+    set_up
+    in_workspace test "$@"
+    ;;
+  lint)
+    set_up
+    cargo fmt --manifest-path "$root/Cargo.toml" --all --check
+    in_workspace clippy --all-targets -- -D warnings
+    RUSTDOCFLAGS="-D warnings" in_workspace doc --no-deps --lib
+    ;;
+  env)
+    set_up
+    print_exports
+    ;;
+  help | -h | --help) usage ;;
+  *)
+    usage >&2
+    fail "there is no command '$command'"
+    ;;
+esac
