@@ -1,0 +1,149 @@
+// Captures an operator call and runs it again.
+#include "call.h"
+
+#include <ATen/Context.h>
+#include <ATen/Parallel.h>
+#include <ATen/autocast_mode.h>
+#include <c10/core/GradMode.h>
+#include <c10/util/ScopeExit.h>
+#include <c10/util/hash.h>
+
+namespace remat {
+
+namespace {
+
+bool has_own_autocast(c10::DeviceType device) {
+  return device != c10::DeviceType::CPU && at::autocast::is_autocast_available(device);
+}
+
+uint64_t hash_geometry(c10::ArrayRef<c10::IValue> results) {
+  size_t hash = 0;
+  auto add = [&](int64_t number) { hash = c10::hash_combine(hash, static_cast<size_t>(number)); };
+  for (const c10::IValue& result : results) {
+    for_each_tensor(result, [&](const at::Tensor& tensor, int32_t) {
+      if (!tensor.has_storage()) return;
+      for (int64_t size : tensor.sizes()) add(size);
+      for (int64_t stride : tensor.strides()) add(stride);
+      add(tensor.storage_offset());
+      add(static_cast<int64_t>(tensor.scalar_type()));
+    });
+  }
+  return hash;
+}
+
+// Puts a tensor in an argument's place. A list is copied first, since the caller shares it.
+void place(c10::IValue& argument, int32_t element, bool first_of_list, at::Tensor tensor) {
+  if (element < 0) {
+    argument = std::move(tensor);
+    return;
+  }
+  if (first_of_list) argument = argument.toList().copy();
+  argument.toList().set(element, std::move(tensor));
+}
+
+}  // namespace
+
+Ambient Ambient::current(c10::DeviceType device) {
+  const at::Context& context = at::globalContext();
+  return {
+      c10::impl::tls_local_dispatch_key_set(),
+      at::get_num_threads(),
+      at::autocast::get_autocast_dtype(at::kCPU),
+      has_own_autocast(device) ? at::autocast::get_autocast_dtype(device) : at::ScalarType::Undefined,
+      c10::GradMode::is_enabled(),
+      context.userEnabledCuDNN(),
+      context.benchmarkCuDNN(),
+      context.deterministicCuDNN(),
+      context.userEnabledMkldnn(),
+      context.deterministicAlgorithms(),
+  };
+}
+
+void Ambient::restore(c10::DeviceType device) const {
+  c10::impl::_force_tls_local_dispatch_key_set(keys);
+  c10::GradMode::set_enabled(grad_mode);
+  at::autocast::set_autocast_dtype(at::kCPU, cpu_autocast);
+  if (has_own_autocast(device)) at::autocast::set_autocast_dtype(device, device_autocast);
+  // The rest belongs to the whole process, so it is written only where it differs.
+  at::Context& context = at::globalContext();
+  if (at::get_num_threads() != threads) at::set_num_threads(threads);
+  if (context.userEnabledCuDNN() != cudnn) context.setUserEnabledCuDNN(cudnn);
+  if (context.benchmarkCuDNN() != cudnn_benchmark) context.setBenchmarkCuDNN(cudnn_benchmark);
+  if (context.deterministicCuDNN() != cudnn_deterministic) context.setDeterministicCuDNN(cudnn_deterministic);
+  if (context.userEnabledMkldnn() != mkldnn) context.setUserEnabledMkldnn(mkldnn);
+  if (context.deterministicAlgorithms() != deterministic) {
+    context.setDeterministicAlgorithms(deterministic, context.deterministicAlgorithmsWarnOnly());
+  }
+}
+
+Call::Call(const c10::OperatorHandle& op, c10::DispatchKeySet keys, c10::ArrayRef<c10::IValue> arguments,
+           c10::Device device)
+    : op_(op), keys_(keys), device_(device.type()), ambient_(Ambient::current(device_)) {
+  arguments_.reserve(arguments.size());
+  for (size_t index = 0; index < arguments.size(); ++index) {
+    c10::IValue& kept = arguments_.emplace_back(arguments[index]);
+    const size_t first = inputs_.size();
+    for_each_tensor(arguments[index], [&](const at::Tensor& tensor, int32_t element) {
+      place(kept, element, inputs_.size() == first, at::Tensor());
+      inputs_.push_back(
+          {Geometry(*tensor.unsafeGetTensorImpl()), static_cast<uint16_t>(index), tensor.requires_grad(), element});
+    });
+  }
+}
+
+void Call::note_results(c10::ArrayRef<c10::IValue> results, std::unique_ptr<Draw> draw) {
+  result_geometry_ = hash_geometry(results);
+  draw_ = std::move(draw);
+}
+
+void Call::replay(StorageImpl* const* inputs, c10::MutableArrayRef<StorageImpl*> outputs) const {
+  torch::jit::Stack stack(arguments_.begin(), arguments_.end());
+  for (size_t index = 0; index < inputs_.size(); ++index) {
+    const Input& input = inputs_[index];
+    at::Tensor tensor = input.geometry.over(
+        inputs[index] != nullptr
+            ? share(inputs[index])
+            : c10::Storage(c10::Storage::use_byte_size_t(), 0, c10::DataPtr(nullptr, input.geometry.device)));
+    // Some kernels make their workspace only for inputs that require a gradient.
+    if (input.requires_grad) tensor.unsafeGetTensorImpl()->set_requires_grad(true);
+    const bool first_of_list = index == 0 || inputs_[index - 1].argument != input.argument;
+    place(stack[input.argument], input.element, first_of_list, std::move(tensor));
+  }
+
+  const Ambient present = Ambient::current(device_);
+  const bool caching = at::autocast::is_autocast_cache_enabled();
+  const auto restore = c10::make_scope_exit([&] {
+    replaying = false;
+    at::autocast::set_autocast_cache_enabled(caching);
+    guarded([&] { present.restore(device_); });
+  });
+  replaying = true;
+  at::autocast::set_autocast_cache_enabled(false);
+  ambient_.restore(device_);
+  if (draw_) {
+    draw_->replay(op_, keys_, stack);
+  } else {
+    op_.redispatchBoxed(keys_, &stack);
+  }
+
+  TORCH_CHECK(hash_geometry(stack) == result_geometry_, "its result has another shape or layout than in forward");
+  size_t next = 0;
+  for (const c10::IValue& result : stack) {
+    for_each_tensor(result, [&](const at::Tensor& tensor, int32_t) {
+      if (next < outputs.size()) outputs[next++] = tensor.has_storage() ? give(tensor.storage()) : nullptr;
+    });
+  }
+}
+
+extern "C" {
+
+void remat_call_release(Call* call) { c10::raw::intrusive_ptr::decref(call); }
+size_t remat_call_input_count(const Call* call) { return call->input_count(); }
+
+bool remat_call_replay(const Call* call, StorageImpl* const* inputs, StorageImpl** outputs, size_t output_count) {
+  return guarded([&] { call->replay(inputs, {outputs, output_count}); });
+}
+
+}  // extern "C"
+
+}  // namespace remat

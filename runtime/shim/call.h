@@ -1,0 +1,73 @@
+// One recorded operator call: all that is needed to run it again, except its inputs' storages.
+#pragma once
+
+#include <optional>
+
+#include "shim.h"
+
+namespace remat {
+
+// How an operator gets its random numbers. Rust works it out from the schema.
+struct Randomness {
+  // The overload that takes a generator: the operator itself, a sibling, or null if none does.
+  const c10::OperatorHandle* overload;
+  uint32_t argument;
+};
+
+// The generator that a call drew from, as it was before and after.
+class Draw {
+ public:
+  // Runs the operator on the stack, noting the generator's state.
+  static std::unique_ptr<Draw> record(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
+                                      torch::jit::Stack& stack, Randomness randomness, c10::Device device);
+  void replay(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::Stack& stack) const;
+
+ private:
+  Randomness randomness_;
+  at::Generator before_;
+  // Only for an operator that takes no generator.
+  at::Generator shared_, after_;
+};
+
+// The state outside an operator's arguments that can change its result.
+struct Ambient {
+  c10::impl::LocalDispatchKeySet keys;
+  int threads;
+  at::ScalarType cpu_autocast, device_autocast;
+  bool grad_mode, cudnn, cudnn_benchmark, cudnn_deterministic, mkldnn, deterministic;
+
+  static Ambient current(c10::DeviceType device);
+  void restore(c10::DeviceType device) const;
+};
+
+class Call : public c10::intrusive_ptr_target {
+ public:
+  Call(const c10::OperatorHandle& op, c10::DispatchKeySet keys, c10::ArrayRef<c10::IValue> arguments,
+       c10::Device device);
+  void note_results(c10::ArrayRef<c10::IValue> results, std::unique_ptr<Draw> draw);
+  // A null input stands for a tensor of which the operator reads only the geometry.
+  void replay(StorageImpl* const* inputs, c10::MutableArrayRef<StorageImpl*> outputs) const;
+  size_t input_count() const { return inputs_.size(); }
+
+ private:
+  struct Input {
+    Geometry geometry;
+    uint16_t argument;
+    bool requires_grad;
+    int32_t element;
+  };
+
+  c10::OperatorHandle op_;
+  c10::DispatchKeySet keys_;
+  c10::DeviceType device_;
+  Ambient ambient_;
+  c10::SmallVector<c10::IValue, 4> arguments_;
+  c10::SmallVector<Input, 2> inputs_;
+  std::unique_ptr<Draw> draw_;
+  uint64_t result_geometry_ = 0;
+};
+
+// While true, autograd saves tensors on this thread as it does without remat.
+inline thread_local bool replaying = false;
+
+}  // namespace remat

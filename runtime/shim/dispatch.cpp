@@ -1,0 +1,209 @@
+// Shows Rust each operator that a recording thread issues, and runs it when Rust says so.
+#include <c10/util/flat_hash_map.h>
+#include <torch/library.h>
+
+#include <exception>
+
+#include "call.h"
+
+namespace remat {
+
+// The part of an invocation that Rust reads directly.
+struct Operands {
+  TensorFacts* inputs;
+  size_t input_count;
+  const TensorFacts* outputs;
+  size_t output_count;
+  Stream stream;
+  uint64_t sequence;
+};
+
+struct Invocation {
+  Operands operands;
+  const c10::OperatorHandle& op;
+  c10::DispatchKeySet keys;
+  torch::jit::Stack& stack;
+  size_t base;
+  c10::SmallVector<at::Tensor, 6> tensors;
+  c10::SmallVector<TensorFacts, 6> inputs;
+  c10::SmallVector<TensorFacts, 4> outputs;
+  std::exception_ptr failure;
+
+  // The arguments before the operator has run, and its results afterwards.
+  c10::ArrayRef<c10::IValue> values() const { return c10::ArrayRef(stack).slice(base); }
+};
+
+struct ArgumentFacts {
+  const char* name;
+  bool is_written;
+  bool is_generator;
+};
+
+struct SchemaFacts {
+  const char* name;
+  const char* overload;
+  size_t argument_count;
+  // Results that are tensors or lists of them, and those of them that alias an argument.
+  size_t tensor_results, aliased_results;
+  bool core, pointwise, reduction, seeded, dynamic_shape, inplace_view, maybe_mutating;
+};
+
+namespace {
+
+const void* description_of(const c10::OperatorHandle& op) {
+  thread_local ska::flat_hash_map<c10::OperatorHandle, const void*> known;
+  const auto found = known.find(op);
+  return found != known.end() ? found->second : known.emplace(op, handlers.describe(&op)).first->second;
+}
+
+void record(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::Stack* stack) {
+  c10::impl::ExcludeDispatchKeyGuard not_again(kRecordKey);
+  const auto below = keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, kRecordKey);
+  Invocation call{{}, op, below, *stack, stack->size() - op.schema().arguments().size()};
+
+  std::optional<c10::Device> device;
+  const auto arguments = call.values();
+  for (size_t index = 0; index < arguments.size(); ++index) {
+    if (arguments[index].isDevice()) device = arguments[index].toDevice();
+    for_each_tensor(arguments[index], [&](const at::Tensor& tensor, int32_t) {
+      call.tensors.push_back(tensor);
+      call.inputs.push_back(facts_of(*tensor.unsafeGetTensorImpl(), index));
+      if (!device && !tensor.is_cpu()) device = tensor.device();
+    });
+  }
+  call.operands.inputs = call.inputs.data();
+  call.operands.input_count = call.inputs.size();
+  call.operands.stream.device = Device::of(device.value_or(at::kCPU));
+  call.operands.sequence = at::sequence_number::peek();
+
+  const bool recorded = handlers.record(description_of(op), &call);
+  if (call.failure) std::rethrow_exception(call.failure);
+  if (!recorded) throw_last_error();
+}
+
+void run(Invocation& call, Call* captured, const Randomness* randomness) {
+  std::unique_ptr<Draw> draw;
+  const c10::Device device = call.operands.stream.device.get();
+  {
+    Mute mute(call.inputs);
+    if (randomness != nullptr) {
+      draw = Draw::record(call.op, call.keys, call.stack, *randomness, device);
+    } else {
+      call.op.redispatchBoxed(call.keys, &call.stack);
+    }
+  }
+  // Asked only now: a device may start up with its first operator.
+  call.operands.stream = current_stream(device);
+  for (const c10::IValue& result : call.values()) {
+    for_each_tensor(result, [&](const at::Tensor& tensor, int32_t) {
+      call.outputs.push_back(facts_of(*tensor.unsafeGetTensorImpl(), 0));
+    });
+  }
+  call.operands.outputs = call.outputs.data();
+  call.operands.output_count = call.outputs.size();
+  if (captured != nullptr) captured->note_results(call.values(), std::move(draw));
+}
+
+bool holds_tensors(const c10::TypePtr& type) {
+  const auto inner = type->containedTypes();
+  return type->kind() == c10::TypeKind::TensorType || std::any_of(inner.begin(), inner.end(), holds_tensors);
+}
+
+bool is_view(const c10::FunctionSchema& schema) {
+  const auto& results = schema.returns();
+  return !results.empty() && !schema.is_mutable() &&
+         std::all_of(results.begin(), results.end(), [](const auto& result) { return result.alias_info(); });
+}
+
+}  // namespace
+
+void install_recorder() {
+  auto& dispatcher = c10::Dispatcher::singleton();
+  TORCH_CHECK(!dispatcher.hasBackendFallbackForDispatchKey(kRecordKey), "the dispatch key ", kRecordKey,
+              ", which remat records operators with, is already in use");
+  // Never freed: dropping a library would undo its registrations.
+  auto* everything = new torch::Library(torch::Library::IMPL, "_", kRecordKey, __FILE__, __LINE__);
+  everything->fallback(torch::CppFunction::makeFromBoxedFunction<&record>());
+  // A view makes no value. Whatever it does besides, it does through other operators.
+  auto* views = new torch::Library(torch::Library::IMPL, "aten", kRecordKey, __FILE__, __LINE__);
+  for (const c10::OperatorName& name : dispatcher.getAllOpNames()) {
+    const auto op = dispatcher.findSchema(name);
+    if (op && name.getNamespace() == "aten" && is_view(op->schema()) && !op->hasKernelForDispatchKey(kRecordKey)) {
+      views->impl(c10::toString(name).c_str(), torch::CppFunction::makeFallthrough());
+    }
+  }
+}
+
+extern "C" {
+
+void remat_set_recording(bool on) { c10::impl::tls_set_dispatch_key_included(kRecordKey, on); }
+
+void remat_schema_facts(const c10::OperatorHandle* op, SchemaFacts* facts) {
+  const c10::FunctionSchema& schema = op->schema();
+  *facts = {schema.name().c_str(), schema.overload_name().c_str(), schema.arguments().size()};
+  for (const c10::Argument& result : schema.returns()) {
+    if (!holds_tensors(result.type())) continue;
+    ++facts->tensor_results;
+    facts->aliased_results += result.alias_info() != nullptr;
+  }
+  facts->core = op->hasTag(at::Tag::core);
+  facts->pointwise = op->hasTag(at::Tag::pointwise);
+  facts->reduction = op->hasTag(at::Tag::reduction);
+  facts->seeded = op->hasTag(at::Tag::nondeterministic_seeded);
+  facts->dynamic_shape = op->hasTag(at::Tag::dynamic_output_shape);
+  facts->inplace_view = op->hasTag(at::Tag::inplace_view);
+  facts->maybe_mutating = op->hasTag(at::Tag::maybe_aliasing_or_mutating);
+}
+
+void remat_argument_facts(const c10::OperatorHandle* op, size_t index, ArgumentFacts* facts) {
+  const c10::Argument& argument = op->schema().arguments()[index];
+  const auto* optional = argument.type()->castRaw<c10::OptionalType>();
+  const auto& type = optional != nullptr ? optional->getElementType() : argument.type();
+  *facts = {argument.name().c_str(), argument.alias_info() != nullptr && argument.alias_info()->isWrite(),
+            type->kind() == c10::TypeKind::GeneratorType};
+}
+
+// The handle lives as long as the process.
+const c10::OperatorHandle* remat_operator_find(const char* name, const char* overload) {
+  const auto op = c10::Dispatcher::singleton().findSchema({name, overload});
+  return op ? new c10::OperatorHandle(*op) : nullptr;
+}
+
+// A number, a flag, or the product of a list of integers; NaN for anything else.
+double remat_invocation_number(const Invocation* call, size_t argument) {
+  const auto arguments = call->values();
+  if (argument >= arguments.size()) return NAN;
+  const c10::IValue& value = arguments[argument];
+  if (value.isBool()) return value.toBool();
+  if (value.isInt()) return static_cast<double>(value.toInt());
+  if (value.isIntList()) return static_cast<double>(c10::multiply_integers(value.toDimVector()));
+  return value.isDouble() ? value.toDouble() : NAN;
+}
+
+bool remat_invocation_is_parameter(const Invocation* call, size_t input) { return is_parameter(call->tensors[input]); }
+bool remat_invocation_requires_grad(const Invocation* call, size_t input) { return call->tensors[input].requires_grad(); }
+
+// Runs the operator. If it throws, the exception goes on once Rust has returned.
+bool remat_invocation_run(Invocation* call, Call** captured, const Randomness* randomness) {
+  try {
+    c10::intrusive_ptr<Call> capture;
+    if (captured != nullptr) {
+      capture = c10::make_intrusive<Call>(call->op, call->keys, call->values(), call->operands.stream.device.get());
+    }
+    run(*call, capture.get(), randomness);
+    if (captured != nullptr) *captured = capture.release();
+    return true;
+  } catch (...) {
+    call->failure = std::current_exception();
+    return false;
+  }
+}
+
+// Describes an input again, after an operator that may have resized it.
+void remat_invocation_input(const Invocation* call, size_t input, TensorFacts* facts) {
+  *facts = facts_of(*call->tensors[input].unsafeGetTensorImpl(), call->inputs[input].argument);
+}
+
+}  // extern "C"
+
+}  // namespace remat

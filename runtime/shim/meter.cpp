@@ -1,0 +1,146 @@
+// Measures tensor memory: the CPU's by wrapping its allocator, an accelerator's from its statistics.
+#include <c10/core/CPUAllocator.h>
+#include <c10/core/CachingDeviceAllocator.h>
+#include <c10/util/flat_hash_map.h>
+
+#include <mutex>
+
+#include "shim.h"
+
+namespace remat {
+
+struct Reading {
+  int64_t now, peak;
+};
+
+// Counts the CPU bytes that one thread allocates, until they are freed on any thread.
+struct Meter {
+  Reading reading{};
+  std::shared_ptr<Meter> outer;
+};
+
+namespace {
+
+thread_local std::shared_ptr<Meter> thread_meter;
+
+// oneDNN needs pointer == context, so what is known about a block is kept beside it, not in it.
+class CountingAllocator final : public c10::Allocator {
+ public:
+  static CountingAllocator& get() {
+    // Never freed: tensors may outlive static destructors.
+    static auto* allocator = new CountingAllocator;
+    return *allocator;
+  }
+
+  c10::DataPtr allocate(size_t bytes) override {
+    c10::DataPtr block = inner_->allocate(bytes);
+    if (!thread_meter || block.get() == nullptr || block.get() != block.get_context()) return block;
+    std::lock_guard lock(mutex);
+    count(thread_meter.get(), static_cast<int64_t>(bytes));
+    blocks_[block.get()] = {bytes, block.get_deleter(), thread_meter};
+    void* address = block.release_context();
+    return {address, address, &release, block.device()};
+  }
+
+  c10::DeleterFnPtr raw_deleter() const override { return &release; }
+  void copy_data(void* target, const void* source, size_t bytes) const override {
+    default_copy_data(target, source, bytes);
+  }
+
+  std::mutex mutex;
+
+ private:
+  struct Block {
+    size_t bytes;
+    c10::DeleterFnPtr deleter;
+    std::shared_ptr<Meter> meter;
+  };
+
+  CountingAllocator() : inner_(c10::GetCPUAllocator()) {
+    // The lowest priority that takes effect, so that a later allocator can still wrap this one.
+    for (int priority = 0; priority < 256 && c10::GetCPUAllocator() != this; ++priority) {
+      c10::SetCPUAllocator(this, static_cast<uint8_t>(priority));
+    }
+  }
+
+  static void count(Meter* meter, int64_t bytes) {
+    for (; meter != nullptr; meter = meter->outer.get()) {
+      meter->reading.now += bytes;
+      meter->reading.peak = std::max(meter->reading.peak, meter->reading.now);
+    }
+  }
+
+  static void release(void* address) {
+    CountingAllocator& self = get();
+    c10::DeleterFnPtr deleter = self.inner_->raw_deleter();
+    {
+      std::lock_guard lock(self.mutex);
+      if (const auto found = self.blocks_.find(address); found != self.blocks_.end()) {
+        count(found->second.meter.get(), -static_cast<int64_t>(found->second.bytes));
+        deleter = found->second.deleter;
+        self.blocks_.erase(found);
+      }
+    }
+    deleter(address);
+  }
+
+  c10::Allocator* inner_;
+  ska::flat_hash_map<void*, Block> blocks_;
+};
+
+c10::DeviceAllocator* started_allocator(Device device) {
+  auto* allocator = dynamic_cast<c10::DeviceAllocator*>(c10::GetAllocator(device.get().type()));
+  return allocator != nullptr && allocator->initialized() ? allocator : nullptr;
+}
+
+}  // namespace
+
+extern "C" {
+
+std::shared_ptr<Meter>* remat_meter_start() {
+  CountingAllocator::get();
+  thread_meter = std::make_shared<Meter>(Meter{{}, thread_meter});
+  return new std::shared_ptr<Meter>(thread_meter);
+}
+
+void remat_meter_stop() { thread_meter = thread_meter->outer; }
+void remat_meter_release(std::shared_ptr<Meter>* meter) { delete meter; }
+
+Reading remat_meter_read(const std::shared_ptr<Meter>* meter) {
+  std::lock_guard lock(CountingAllocator::get().mutex);
+  return (*meter)->reading;
+}
+
+// Fills in the accelerators that are in use, and returns how many there are.
+size_t remat_accelerators(Device* devices, size_t room) {
+  size_t count = 0;
+  for (const auto type : {at::kCUDA, at::kHIP, at::kXPU, at::kPrivateUse1}) {
+    if (!c10::impl::hasDeviceGuardImpl(type)) continue;
+    guarded([&] {
+      const c10::DeviceIndex present = c10::impl::getDeviceGuardImpl(type)->deviceCount();
+      for (c10::DeviceIndex index = 0; index < present && count < room; ++index) {
+        devices[count++] = Device::of({type, index});
+      }
+    });
+  }
+  return count;
+}
+
+// A device that has not started yet reads zero.
+Reading remat_accelerator_read(Device device, bool reset_peak) {
+  Reading reading{};
+  guarded([&] {
+    c10::DeviceAllocator* allocator = started_allocator(device);
+    if (allocator == nullptr) return;
+    if (reset_peak) allocator->resetPeakStats(device.index);
+    const auto bytes = allocator->getDeviceStats(device.index).allocated_bytes[0];
+    reading = {bytes.current, bytes.peak};
+  });
+  return reading;
+}
+
+size_t remat_device_name(Device device, char* text, size_t room) { return device.get().str().copy(text, room); }
+
+}  // extern "C"
+
+}  // namespace remat

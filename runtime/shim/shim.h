@@ -1,0 +1,162 @@
+// What the parts of the shim share. The shim reaches into libtorch and decides nothing.
+// Every struct here that Rust sees has a twin in src/sys/ffi.rs.
+#pragma once
+
+#include <ATen/core/Generator.h>
+#include <ATen/core/Tensor.h>
+#include <ATen/core/dispatch/Dispatcher.h>
+#include <c10/core/impl/LocalDispatchKeySet.h>
+#include <c10/util/SmallVector.h>
+
+#include <string>
+
+namespace remat {
+
+using c10::StorageImpl;
+
+// Lies below autocast and autograd, so the recorder sees the operators that really run.
+constexpr auto kRecordKey = c10::DispatchKey::Fake;
+
+struct Device {
+  int8_t type;
+  int8_t index;
+
+  static Device of(c10::Device device) { return {static_cast<int8_t>(device.type()), device.index()}; }
+  c10::Device get() const { return {static_cast<c10::DeviceType>(type), index}; }
+};
+
+struct Stream {
+  int64_t id;
+  Device device;
+
+  static Stream of(c10::Stream stream) { return {stream.id(), Device::of(stream.device())}; }
+  c10::Stream get() const { return c10::Stream(c10::Stream::UNSAFE, device.get(), id); }
+};
+
+struct TensorFacts {
+  // Null for a tensor that is more than a strided view of a storage.
+  StorageImpl* storage;
+  uint64_t storage_bytes;
+  const int64_t* sizes;
+  uint32_t rank;
+  uint16_t argument;
+  Device device;
+  int8_t scalar_type;
+  uint8_t item_bytes;
+  bool watched;
+  // The memory belongs to someone else, as with from_blob.
+  bool borrowed;
+  // Set by Rust: while the operator runs, a mutable pointer to this storage is no news.
+  bool muted;
+};
+
+struct Invocation;
+struct Saved;
+struct Pass;
+
+// The way back into Rust. None of these unwinds; one that fails calls remat_set_error.
+struct Handlers {
+  const void* (*describe)(const c10::OperatorHandle*);
+  bool (*record)(const void* description, Invocation*);
+  bool (*wants_saved)();
+  void* (*pack)(const Saved*);
+  StorageImpl* (*unpack)(void* pack, bool changed);
+  void (*release)(void* pack);
+  void (*before_write)(StorageImpl*);
+  void (*pass_begins)(uint64_t id, const Pass*);
+  void (*pass_ends)(uint64_t id);
+};
+inline Handlers handlers;
+
+inline thread_local std::string last_error;
+
+// Runs a body that may throw. On failure, Rust finds the message with remat_last_error.
+template <class Body>
+bool guarded(Body&& body) noexcept {
+  try {
+    body();
+    return true;
+  } catch (const c10::Error& error) {
+    last_error = error.what_without_backtrace();
+  } catch (const std::exception& error) {
+    last_error = error.what();
+  } catch (...) {
+    last_error = "an unknown C++ exception";
+  }
+  return false;
+}
+
+[[noreturn]] inline void throw_last_error() { throw std::runtime_error(last_error); }
+
+// For the shim's own tensor work: unseen by the recorder, by autograd and by autocast.
+class Unobserved {
+  c10::impl::ExcludeDispatchKeyGuard keys_{c10::autograd_dispatch_keyset_with_ADInplaceOrView |
+                                           c10::autocast_dispatch_keyset |
+                                           c10::DispatchKeySet(kRecordKey)};
+};
+
+// Everything about a tensor but its storage.
+struct Geometry {
+  c10::SmallVector<int64_t, 8> sizes_then_strides;
+  int64_t offset;
+  c10::DispatchKeySet keys;
+  caffe2::TypeMeta dtype;
+  c10::Device device;
+
+  explicit Geometry(const c10::TensorImpl& tensor);
+  at::Tensor over(c10::Storage storage) const;
+};
+
+TensorFacts facts_of(const c10::TensorImpl& tensor, size_t argument);
+
+inline c10::Storage share(StorageImpl* storage) {
+  return c10::Storage(c10::intrusive_ptr<StorageImpl>::reclaim_copy(storage));
+}
+
+inline StorageImpl* give(c10::Storage storage) { return storage.unsafeReleaseStorageImpl(); }
+
+// A storage of its own over part of another's memory. Using it never sets off the other's watch.
+c10::Storage window(const c10::Storage& whole, size_t offset, size_t bytes);
+
+// Whether it is a trainable weight or a view of one.
+bool is_parameter(const at::Tensor& tensor);
+bool is_watched(const StorageImpl& storage);
+bool is_borrowed(const StorageImpl& storage);
+Stream current_stream(c10::Device device);
+
+// While it lives, this thread's mutable pointers to the muted inputs go unreported.
+class Mute {
+ public:
+  explicit Mute(c10::ArrayRef<TensorFacts> inputs);
+  ~Mute();
+  static bool covers(StorageImpl* storage);
+
+ private:
+  c10::ArrayRef<TensorFacts> inputs_;
+  c10::SmallVector<StorageImpl*, 4> tripped_;
+  Mute* outer_;
+};
+
+// Calls visit(tensor, element) for each tensor in a value; element is -1 outside a list.
+// Wrapped numbers are not tensors here: they are constants of the call.
+template <class Visit>
+void for_each_tensor(const c10::IValue& value, Visit&& visit) {
+  auto one = [&](const c10::IValue& item, int32_t element) {
+    const at::Tensor& tensor = item.toTensor();
+    if (tensor.defined() && !tensor.unsafeGetTensorImpl()->is_wrapped_number()) visit(tensor, element);
+  };
+  if (value.isTensor()) {
+    one(value, -1);
+  } else if (value.isList()) {
+    const auto items = value.toListRef();
+    for (size_t index = 0; index < items.size(); ++index) {
+      if (items[index].isTensor()) {
+        one(items[index], static_cast<int32_t>(index));
+      } else if (!items[index].isNone()) {
+        return;
+      }
+    }
+  }
+}
+
+}  // namespace remat

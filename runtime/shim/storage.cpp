@@ -1,0 +1,130 @@
+// Storages: references, windows, allocation and byte copies.
+#include <ATen/ops/empty.h>
+
+#include <cstring>
+
+#include "shim.h"
+
+namespace remat {
+
+namespace {
+
+constexpr c10::DispatchKeySet kUnusualKeys({
+    c10::DispatchKey::Sparse,
+    c10::DispatchKey::SparseCsr,
+    c10::DispatchKey::MkldnnCPU,
+    c10::DispatchKey::NestedTensor,
+    c10::DispatchKey::Quantized,
+    c10::DispatchKey::ZeroTensor,
+    c10::DispatchKey::Python,
+    c10::DispatchKey::Functionalize,
+    c10::DispatchKey::FuncTorchBatched,
+    c10::DispatchKey::FuncTorchGradWrapper,
+    c10::DispatchKey::Batched,
+});
+
+void release_whole(void* whole) { c10::raw::intrusive_ptr::decref(static_cast<StorageImpl*>(whole)); }
+
+at::Tensor bytes_of(StorageImpl* storage, size_t offset, size_t bytes) {
+  const auto key = c10::computeDispatchKey(at::kByte, at::kStrided, storage->device());
+  auto tensor = at::detail::make_tensor<c10::TensorImpl>(
+      window(share(storage), offset, bytes), c10::DispatchKeySet(key), caffe2::TypeMeta::Make<uint8_t>());
+  tensor.unsafeGetTensorImpl()->set_sizes_contiguous({static_cast<int64_t>(bytes)});
+  return tensor;
+}
+
+}  // namespace
+
+Geometry::Geometry(const c10::TensorImpl& tensor)
+    : offset(tensor.storage_offset()), keys(tensor.key_set()), dtype(tensor.dtype()), device(tensor.device()) {
+  const auto sizes = tensor.sizes(), strides = tensor.strides();
+  sizes_then_strides.append(sizes.begin(), sizes.end());
+  sizes_then_strides.append(strides.begin(), strides.end());
+}
+
+at::Tensor Geometry::over(c10::Storage storage) const {
+  const c10::IntArrayRef both(sizes_then_strides);
+  const size_t rank = both.size() / 2;
+  auto tensor = at::detail::make_tensor<c10::TensorImpl>(std::move(storage), keys, dtype);
+  tensor.unsafeGetTensorImpl()->set_sizes_and_strides(both.slice(0, rank), both.slice(rank), offset);
+  return tensor;
+}
+
+TensorFacts facts_of(const c10::TensorImpl& tensor, size_t argument) {
+  TensorFacts facts{};
+  facts.argument = static_cast<uint16_t>(argument);
+  facts.device = Device::of(tensor.device());
+  if (tensor.key_set().has_any(kUnusualKeys) || !tensor.has_storage() || tensor.is_meta()) return facts;
+  const auto sizes = tensor.sizes();
+  facts.storage = tensor.unsafe_storage().unsafeGetStorageImpl();
+  facts.storage_bytes = facts.storage->nbytes();
+  facts.sizes = sizes.data();
+  facts.rank = static_cast<uint32_t>(sizes.size());
+  facts.scalar_type = static_cast<int8_t>(tensor.dtype().toScalarType());
+  facts.item_bytes = static_cast<uint8_t>(tensor.dtype().itemsize());
+  facts.watched = is_watched(*facts.storage);
+  facts.borrowed = is_borrowed(*facts.storage);
+  return facts;
+}
+
+c10::Storage window(const c10::Storage& whole, size_t offset, size_t bytes) {
+  TORCH_CHECK(offset + bytes <= whole.nbytes(), "a window reaches past the end of its storage");
+  auto* start = static_cast<char*>(const_cast<void*>(whole.data())) + offset;
+  c10::DataPtr memory(start, give(whole), &release_whole, whole.device());
+  return c10::Storage(c10::Storage::use_byte_size_t(), bytes, std::move(memory));
+}
+
+extern "C" {
+
+const char* remat_last_error() { return last_error.c_str(); }
+void remat_set_error(const char* text, size_t length) { last_error.assign(text, length); }
+
+void remat_storage_retain(StorageImpl* storage) { c10::raw::intrusive_ptr::incref(storage); }
+void remat_storage_release(StorageImpl* storage) { c10::raw::intrusive_ptr::decref(storage); }
+void remat_weak_retain(StorageImpl* storage) { c10::raw::weak_intrusive_ptr::incref(storage); }
+void remat_weak_release(StorageImpl* storage) { c10::raw::weak_intrusive_ptr::decref(storage); }
+StorageImpl* remat_weak_upgrade(StorageImpl* storage) { return c10::raw::weak_intrusive_ptr::lock(storage); }
+uint32_t remat_storage_owners(StorageImpl* storage) { return c10::raw::weak_intrusive_ptr::use_count(storage); }
+
+uint64_t remat_storage_bytes(const StorageImpl* storage) { return storage->nbytes(); }
+Device remat_storage_device(const StorageImpl* storage) { return Device::of(storage->device()); }
+const void* remat_storage_address(const StorageImpl* storage) { return storage->data_ptr().get(); }
+bool remat_storage_has_allocator(const StorageImpl* storage) { return storage->allocator() != nullptr; }
+
+void remat_tensor_facts(const at::Tensor* tensor, TensorFacts* facts) {
+  *facts = tensor->defined() ? facts_of(*tensor->unsafeGetTensorImpl(), 0) : TensorFacts{};
+}
+
+StorageImpl* remat_storage_allocate(Device device, uint64_t bytes, bool pinned) {
+  StorageImpl* storage = nullptr;
+  guarded([&] {
+    Unobserved unobserved;
+    const auto options = at::TensorOptions(at::kByte).device(device.get()).pinned_memory(pinned);
+    storage = give(at::empty({static_cast<int64_t>(bytes)}, options).storage());
+  });
+  return storage;
+}
+
+StorageImpl* remat_storage_window(StorageImpl* whole, uint64_t offset, uint64_t bytes) {
+  StorageImpl* storage = nullptr;
+  guarded([&] { storage = give(window(share(whole), offset, bytes)); });
+  return storage;
+}
+
+// On an accelerator, the copy is queued on the current stream; only `blocking` waits for it.
+bool remat_storage_copy(StorageImpl* target, uint64_t target_offset, StorageImpl* source,
+                        uint64_t source_offset, uint64_t bytes, bool blocking) {
+  return bytes == 0 || guarded([&] {
+    Unobserved unobserved;
+    const auto to = bytes_of(target, target_offset, bytes), from = bytes_of(source, source_offset, bytes);
+    if (to.is_cpu() && from.is_cpu()) {
+      std::memcpy(to.mutable_data_ptr(), from.const_data_ptr(), bytes);
+    } else {
+      to.copy_(from, !blocking);
+    }
+  });
+}
+
+}  // extern "C"
+
+}  // namespace remat

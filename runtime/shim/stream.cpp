@@ -1,0 +1,56 @@
+// Streams and events, through the interface that every accelerator implements.
+#include <c10/core/Event.h>
+#include <c10/core/impl/VirtualGuardImpl.h>
+
+#include "shim.h"
+
+namespace remat {
+
+Stream current_stream(c10::Device device) {
+  if (device.is_cpu() || device.is_meta()) return {0, Device::of(device)};
+  return Stream::of(c10::impl::VirtualGuardImpl(device.type()).getStream(device));
+}
+
+extern "C" {
+
+bool remat_stream_current(Device device, Stream* stream) {
+  return guarded([&] { *stream = current_stream(device.get()); });
+}
+
+bool remat_stream_create(Device device, Stream* stream) {
+  return guarded([&] {
+    *stream = Stream::of(c10::impl::VirtualGuardImpl(device.get().type()).getNewStream(device.get()));
+  });
+}
+
+// Makes a stream the current one of its device, and leaves the one it replaces in its place.
+bool remat_stream_exchange(Stream* stream) {
+  return guarded([&] {
+    *stream = Stream::of(c10::impl::VirtualGuardImpl(stream->get().device_type()).exchangeStream(stream->get()));
+  });
+}
+
+c10::Event* remat_event_record(Stream stream) {
+  std::unique_ptr<c10::Event> event;
+  const bool recorded = guarded([&] {
+    event = std::make_unique<c10::Event>(stream.get().device_type());
+    event->record(stream.get());
+  });
+  return recorded ? event.release() : nullptr;
+}
+
+bool remat_event_block(const c10::Event* event, Stream stream) {
+  return guarded([&] { event->block(stream.get()); });
+}
+
+bool remat_event_is_done(const c10::Event* event) {
+  bool done = false;
+  guarded([&] { done = event->query(); });
+  return done;
+}
+
+void remat_event_release(c10::Event* event) { delete event; }
+
+}  // extern "C"
+
+}  // namespace remat
