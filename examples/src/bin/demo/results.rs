@@ -1,0 +1,89 @@
+//! The table of runs.
+
+use anyhow::{Result, ensure};
+use bytesize::ByteSize;
+use comfy_table::{CellAlignment, Table, presets};
+use remat_examples::gpt::Gpt;
+use remat_examples::train::{Run, Training};
+use remat_examples::variant::Variant;
+use tch::{Device, nn};
+
+use crate::progress;
+
+/// One variant's run.
+pub struct Row {
+    pub name: String,
+    pub run: Run,
+}
+
+impl Row {
+    /// Trains under `variant`, showing progress.
+    pub fn train(
+        training: &Training,
+        variant: &Variant,
+        model: &Gpt,
+        store: &nn::VarStore,
+    ) -> Result<Self> {
+        let on_step = progress::steps(&variant.name, training.steps);
+        let run = variant.scope(|| training.run(model, store, on_step))?;
+        Ok(Self { name: variant.name.clone(), run })
+    }
+
+    pub fn peak(&self) -> u64 {
+        self.run.report.peak_bytes()
+    }
+
+    pub fn seconds(&self) -> f64 {
+        self.run.step_time.as_secs_f64()
+    }
+}
+
+/// Prints `rows` beside the plain run, and fails if any of them computed something else.
+pub fn print_comparison<'a>(plain: &Row, rows: impl IntoIterator<Item = &'a Row>) -> Result<()> {
+    let mut table = Table::new();
+    table.load_style(presets::ASCII_MARKDOWN).set_header([
+        "Variant",
+        "Peak memory",
+        "Step time",
+        "Last loss",
+        "Losses",
+        "Gradients",
+    ]);
+    table.add_row(measurements(plain, plain));
+    let mut all_equal = true;
+    for row in rows {
+        let equal = [row.run.same_losses(&plain.run), row.run.same_gradients(&plain.run)];
+        all_equal &= equal == [true; 2];
+        let verdicts = equal.map(|equal| if equal { "bit-equal" } else { "DIFFER" }.to_owned());
+        table.add_row(measurements(row, plain).into_iter().chain(verdicts));
+    }
+    for column in table.column_iter_mut().skip(1).take(3) {
+        column.set_cell_alignment(CellAlignment::Right);
+    }
+    println!("\n{table}\n");
+    println!("Peak memory is what forward and backward need beyond the weights, their gradients");
+    println!(
+        "and the optimiser's state. Every step's loss and every gradient of the last step are"
+    );
+    println!("compared with the plain run's.");
+    ensure!(all_equal, "a variant's results differ from the plain run's");
+    Ok(())
+}
+
+fn measurements(row: &Row, plain: &Row) -> [String; 4] {
+    let peak_share = 100.0 * row.peak() as f64 / plain.peak() as f64;
+    [
+        row.name.clone(),
+        format!("{} {:>6}", ByteSize(row.peak()), format!("({peak_share:.0}%)")),
+        format!("{:.0} ms ({:.2}x)", 1000.0 * row.seconds(), row.seconds() / plain.seconds()),
+        row.run.losses.last().map(|loss| format!("{loss:.6}")).unwrap_or_default(),
+    ]
+}
+
+/// The device as `--device` spells it.
+pub fn device_name(device: Device) -> String {
+    match device {
+        Device::Cuda(index) => format!("cuda:{index}"),
+        other => format!("{other:?}").to_lowercase(),
+    }
+}

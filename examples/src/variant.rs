@@ -1,0 +1,69 @@
+//! The ways of running one [`Gpt`](crate::gpt::Gpt) that the demo compares.
+
+use std::path::Path;
+
+use anyhow::Result;
+use bytesize::ByteSize;
+use remat::Policy;
+
+/// A named policy.
+pub struct Variant {
+    /// What tables and plots call it.
+    pub name: String,
+    /// `None` leaves the choice to `REMAT_POLICY`, and then to the model's attributes.
+    policy: Option<Policy>,
+}
+
+impl Variant {
+    /// The model as it would run without remat.
+    pub fn plain() -> Self {
+        Self { name: "plain".into(), policy: Some(Policy::off()) }
+    }
+
+    /// The model as it is written: a checkpoint around each block and each chunk of the loss.
+    pub fn checkpointed() -> Self {
+        let overridden = std::env::var_os("REMAT_POLICY").is_some_and(|value| !value.is_empty());
+        Self { name: if overridden { "REMAT_POLICY" } else { "checkpoint" }.into(), policy: None }
+    }
+
+    /// Checkpoints that keep the results of matrix products.
+    pub fn keep() -> Self {
+        Self::built_in("checkpoint, keep matmul", include_str!("../policies/keep-matmuls.toml"))
+    }
+
+    /// Nothing is recomputed, and saved values leave the device.
+    pub fn swap() -> Self {
+        Self::built_in("swap", include_str!("../policies/swap.toml"))
+    }
+
+    /// Checkpoints whose inputs leave the device.
+    pub fn checkpoint_with_swap() -> Self {
+        Self::built_in("checkpoint, swap", include_str!("../policies/checkpoint-and-swap.toml"))
+    }
+
+    /// One checkpoint around the whole model, which holds at most `budget` of activations.
+    pub fn budget(budget: ByteSize) -> Self {
+        let policy = include_str!("../policies/budget.toml")
+            .replace(r#""64MiB""#, &format!(r#""{}B""#, budget.as_u64()));
+        Self::built_in(&format!("budget {budget}"), &policy)
+    }
+
+    /// The policy in a file.
+    pub fn from_file(path: &Path) -> Result<Self> {
+        let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
+        Ok(Self { name, policy: Some(Policy::from_file(path)?) })
+    }
+
+    /// Runs `body` under this variant's policy.
+    pub fn scope<R>(&self, body: impl FnOnce() -> R) -> R {
+        match &self.policy {
+            Some(policy) => policy.scope(body),
+            None => body(),
+        }
+    }
+
+    fn built_in(name: &str, policy: &str) -> Self {
+        let policy = policy.parse().expect("the built-in policies are valid");
+        Self { name: name.into(), policy: Some(policy) }
+    }
+}

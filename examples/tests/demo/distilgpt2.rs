@@ -1,0 +1,48 @@
+//! The real distilgpt2, against figures that reference_logits.py took from Python's transformers.
+
+use std::io::Write;
+
+use remat_examples::corpus::EMBEDDED_TEXT;
+use remat_examples::gpt::Config;
+use remat_examples::pretrained::{self, Pretrained};
+use serde::Deserialize;
+use serde_json::json;
+use tch::{Device, Tensor, nn};
+
+#[derive(Deserialize)]
+struct Reference {
+    text: String,
+    tokens: Vec<i64>,
+    /// Each is a position, a token and its logit.
+    logits: Vec<(i64, i64, f64)>,
+}
+
+#[test]
+fn tokens_and_logits_agree_with_transformers() {
+    let folder = match pretrained::download_distilgpt2() {
+        Ok(folder) => folder,
+        Err(error) => {
+            // The test harness would hide `eprintln!` in a test that passes.
+            writeln!(std::io::stderr(), "SKIPPED the comparison with transformers: {error}")
+                .unwrap();
+            return;
+        }
+    };
+    let reference: Reference =
+        serde_json::from_str(include_str!("distilgpt2_logits.json")).unwrap();
+    let pretrained = Pretrained::open(&folder).unwrap();
+    assert_eq!(json!(pretrained.config), json!(Config::distilgpt2()));
+    let encode = |text: &str| pretrained.tokenizer.encode(text, |_| ()).unwrap();
+    assert_eq!(encode(&reference.text), reference.tokens);
+
+    // A long text is tokenized in pieces, which must not show.
+    let paragraphs = EMBEDDED_TEXT.trim_end().replace("The lighthouse", " The lighthouse");
+    assert_eq!(encode(&paragraphs.repeat(10)), encode(&paragraphs).repeat(10));
+
+    let model = pretrained.load(&nn::VarStore::new(Device::Cpu)).unwrap();
+    let logits = tch::no_grad(|| model.logits(&Tensor::from_slice(&reference.tokens).unsqueeze(0)));
+    for (position, token, expected) in reference.logits {
+        let found = logits.double_value(&[0, position, token]);
+        assert!((found - expected).abs() < 1e-3, "{position}, {token}: {found} for {expected}");
+    }
+}
