@@ -1,0 +1,102 @@
+//! The attributes of remat. Depend on `remat`, which re-exports them with examples.
+//!
+//! A region attribute goes through `args` (its keys), `item` (its function) and `expand`.
+//! `#[check_overlap]` is in `overlap`.
+
+mod args;
+mod errors;
+mod expand;
+mod item;
+mod kind;
+mod overlap;
+mod tokens;
+
+use proc_macro::TokenStream;
+
+use crate::kind::Kind;
+
+/// Drops what autograd would save in this function, and recomputes it in backward.
+///
+/// The body runs exactly once: backward replays the operators that it issued. Every key is optional.
+///
+/// | Key | Meaning |
+/// |---|---|
+/// | `name = "block"` | The name in reports and policies. The default is `Type::method` or `function`. |
+/// | `when = train` | A `bool`, evaluated once before the body. It sees `self` and the arguments. |
+/// | `keep = ["matmul"]` | Selectors whose values are kept rather than recomputed. |
+/// | `decide = path` | A `fn(&ValueInfo) -> Option<Decision>`, asked first. `None` leaves it to the other keys. |
+/// | `swap = "group"` | Sends what this checkpoint keeps, its inputs included, to this swap group. |
+/// | `budget = "512MiB"` | The most bytes of activations that a call may hold at once. `GB` is decimal and `GiB` binary. |
+/// | `allow_nested` | Regions inside this one are intended: no overlap error or warning. |
+/// | `crate = path` | The path of the `remat` crate, if it is renamed or re-exported. |
+///
+/// The selectors are `"matmul"`, `"conv"`, `"attention"`, `"op:aten::NAME"` and `"tag:NAME"`.
+#[proc_macro_attribute]
+pub fn checkpoint(args: TokenStream, item: TokenStream) -> TokenStream {
+    expand::region(Kind::Checkpoint, args.into(), item.into()).into()
+}
+
+/// Moves what autograd saves in this function off the device, until backward needs it.
+///
+/// Every key is optional.
+///
+/// | Key | Meaning |
+/// |---|---|
+/// | `group = "blocks"` | The queue, and the settings, that this region shares with others. The default is `"default"`. |
+/// | `name = "block"` | The name in reports and policies. The default is `Type::method` or `function`. |
+/// | `when = train` | A `bool`, evaluated once before the body. It sees `self` and the arguments. |
+/// | `only = ["attention"]` | Selectors: these values are swapped, and no others. |
+/// | `decide = path` | A `fn(&ValueInfo) -> Option<Decision>`, asked first. `None` leaves it to the other keys. |
+/// | `allow_nested` | Swaps inside this one are intended: no overlap error or warning. |
+/// | `crate = path` | The path of the `remat` crate, if it is renamed or re-exported. |
+///
+/// The selectors are `"matmul"`, `"conv"`, `"attention"`, `"op:aten::NAME"` and `"tag:NAME"`.
+#[proc_macro_attribute]
+pub fn swap(args: TokenStream, item: TokenStream) -> TokenStream {
+    expand::region(Kind::Swap, args.into(), item.into()).into()
+}
+
+/// Exempts this function from the region around it.
+///
+/// Inside a checkpoint, its operators never run again. Inside a swap, what they save stays on the
+/// device. Elsewhere it does nothing. Every key is optional.
+///
+/// | Key | Meaning |
+/// |---|---|
+/// | `name = "router"` | The name in reports and policies. The default is `Type::method` or `function`. |
+/// | `when = train` | A `bool`, evaluated once before the body. It sees `self` and the arguments. |
+/// | `crate = path` | The path of the `remat` crate, if it is renamed or re-exported. |
+#[proc_macro_attribute]
+pub fn exclude(args: TokenStream, item: TokenStream) -> TokenStream {
+    expand::region(Kind::Exclude, args.into(), item.into()).into()
+}
+
+/// Names this function as a region, which does nothing until a policy rule matches it.
+///
+/// A library marks its regions once, and its users choose what happens there. Every key is optional.
+///
+/// | Key | Meaning |
+/// |---|---|
+/// | `name = "block"` | The name in reports and policies. The default is `Type::method` or `function`. |
+/// | `crate = path` | The path of the `remat` crate, if it is renamed or re-exported. |
+#[proc_macro_attribute]
+pub fn region(args: TokenStream, item: TokenStream) -> TokenStream {
+    expand::region(Kind::Region, args.into(), item.into()).into()
+}
+
+/// Makes it a compile error for a region in this impl block to call one that it overlaps.
+///
+/// A checkpoint overlaps a checkpoint or a swap inside it, and a swap overlaps a swap, unless an
+/// `#[exclude]` lies between them or the outer one has `allow_nested`.
+///
+/// Calls are followed through fields, collections, pointers, helper methods and `x.apply(&self.f)`,
+/// across modules and crates, as far as every impl on the way has this attribute. What it cannot
+/// decide is left to the check at run time. It adds no code to the program.
+///
+/// | Key | Meaning |
+/// |---|---|
+/// | `crate = path` | The path of the `remat` crate, if it is renamed or re-exported. |
+#[proc_macro_attribute]
+pub fn check_overlap(args: TokenStream, item: TokenStream) -> TokenStream {
+    overlap::expand(args.into(), item.into()).into()
+}

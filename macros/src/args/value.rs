@@ -1,0 +1,182 @@
+//! Parsing and validating the value of each key.
+
+use bytesize::ByteSize;
+use proc_macro2::{Ident, TokenStream, TokenTree};
+use quote::ToTokens;
+use syn::parse::ParseStream;
+use syn::parse::discouraged::Speculative;
+use syn::{Error, Expr, ExprLit, ExprPath, Lit, LitStr, Path, Token};
+
+use crate::errors::{Errors, closest, error};
+
+const OPERATOR_CLASSES: [&str; 3] = ["matmul", "conv", "attention"];
+
+pub fn name(key: &Ident, input: ParseStream) -> syn::Result<LitStr> {
+    let name = string(key, input, "\"encoder\"")?;
+    if name.value().trim().is_empty() {
+        let help = "leave `name` out to name the region after its function";
+        return Err(error(name, "the name is empty", help));
+    }
+    Ok(name)
+}
+
+pub fn group(key: &Ident, input: ParseStream) -> syn::Result<LitStr> {
+    let group = string(key, input, "\"default\"")?;
+    if group.value().trim().is_empty() {
+        return Err(error(group, "the group is empty", format!("write `{key} = \"default\"`")));
+    }
+    Ok(group)
+}
+
+pub fn size(key: &Ident, input: ParseStream) -> syn::Result<u64> {
+    let size = string(key, input, "\"512MiB\"")?;
+    let text = size.value();
+    text.trim().parse().map(|ByteSize(bytes)| bytes).map_err(|_| {
+        let help = "write a number and a unit, such as \"512MiB\" or \"1.5GB\"";
+        error(size, format!("{text:?} is not a size"), help)
+    })
+}
+
+pub fn condition(key: &Ident, input: ParseStream) -> syn::Result<Expr> {
+    let expected = Expected { key, what: "a `bool` expression", example: "train" };
+    match expected.parse(input)? {
+        Expr::Lit(ExprLit { lit: Lit::Str(text), .. }) => Err(expected.unquote(&text)),
+        condition => Ok(condition),
+    }
+}
+
+pub fn function(key: &Ident, input: ParseStream) -> syn::Result<ExprPath> {
+    Expected { key, what: "the path of a function", example: "my_rule" }.path(input)
+}
+
+pub fn crate_path(key: &Ident, input: ParseStream) -> syn::Result<Path> {
+    let expected = Expected { key, what: "the path of the remat crate", example: "::remat" };
+    let found = expected.path(input)?;
+    if found.qself.is_some() || found.path.segments.iter().any(|part| !part.arguments.is_none()) {
+        return Err(expected.mismatch(found));
+    }
+    Ok(found.path)
+}
+
+pub fn flag(key: &Ident, input: ParseStream) -> syn::Result<bool> {
+    if input.peek(Token![=]) {
+        let help = format!("write `{key}` alone, or leave it out");
+        return Err(error(key, format!("`{key}` takes no value"), help));
+    }
+    Ok(true)
+}
+
+/// Reports each bad selector, and returns the others.
+pub fn selectors(key: &Ident, input: ParseStream, errors: &mut Errors) -> syn::Result<Vec<LitStr>> {
+    let expected = Expected { key, what: "a list of selectors", example: "[\"matmul\"]" };
+    match expected.parse(input)? {
+        Expr::Array(list) => {
+            Ok(list.elems.into_iter().filter_map(|item| errors.take(selector(item))).collect())
+        }
+        Expr::Lit(ExprLit { lit: Lit::Str(text), .. }) => {
+            Err(error(&text, expected.problem(), format!("write `{key} = [{:?}]`", text.value())))
+        }
+        other => Err(expected.mismatch(other)),
+    }
+}
+
+fn selector(item: Expr) -> syn::Result<LitStr> {
+    let selector = match ungroup(item) {
+        Expr::Lit(ExprLit { lit: Lit::Str(selector), .. }) => selector,
+        other => {
+            let help = suggest_selector(&other.to_token_stream().to_string());
+            return Err(error(other, "a selector is a string", help));
+        }
+    };
+    let text = selector.value();
+    if !is_selector(&text) {
+        return Err(error(selector, format!("unknown selector {text:?}"), suggest_selector(&text)));
+    }
+    Ok(selector)
+}
+
+fn is_selector(text: &str) -> bool {
+    OPERATOR_CLASSES.contains(&text)
+        || text.strip_prefix("op:aten::").is_some_and(is_operator_name)
+        || text.strip_prefix("tag:").is_some_and(|tag| !tag.trim().is_empty())
+}
+
+fn is_operator_name(name: &str) -> bool {
+    !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+}
+
+fn suggest_selector(text: &str) -> String {
+    let text = text.trim();
+    if let Some(class) = closest(text, &OPERATOR_CLASSES) {
+        return format!("did you mean {class:?}?");
+    }
+    let operator = text.trim_start_matches("op:").trim_start_matches("aten::");
+    let without_overload = operator.split('.').next().unwrap_or(operator);
+    if operator != text && is_operator_name(without_overload) {
+        return format!("did you mean \"op:aten::{without_overload}\"?");
+    }
+    "the selectors are \"matmul\", \"conv\", \"attention\", \"op:aten::NAME\" and \"tag:NAME\""
+        .to_owned()
+}
+
+fn string(key: &Ident, input: ParseStream, example: &str) -> syn::Result<LitStr> {
+    let expected = Expected { key, what: "a string", example };
+    match expected.parse(input)? {
+        Expr::Lit(ExprLit { lit: Lit::Str(text), .. }) => Ok(text),
+        other => Err(expected.mismatch(other)),
+    }
+}
+
+/// Removes the invisible brackets around a `macro_rules` argument.
+fn ungroup(expr: Expr) -> Expr {
+    match expr {
+        Expr::Group(group) => ungroup(*group.expr),
+        other => other,
+    }
+}
+
+/// What a key takes, for its error messages.
+struct Expected<'a> {
+    key: &'a Ident,
+    what: &'a str,
+    example: &'a str,
+}
+
+impl Expected<'_> {
+    /// Every value is an expression, so a wrong one is still consumed whole and blamed whole.
+    fn parse(&self, input: ParseStream) -> syn::Result<Expr> {
+        if input.parse::<Token![=]>().is_err() || input.is_empty() || input.peek(Token![,]) {
+            return Err(self.mismatch(self.key));
+        }
+        let ahead = input.fork();
+        if let Ok(expr) = ahead.parse() {
+            input.advance_to(&ahead);
+            return Ok(ungroup(expr));
+        }
+        let mut found = TokenStream::new();
+        while !input.is_empty() && !input.peek(Token![,]) {
+            found.extend([input.parse::<TokenTree>()?]);
+        }
+        Err(self.mismatch(found))
+    }
+
+    fn path(&self, input: ParseStream) -> syn::Result<ExprPath> {
+        match self.parse(input)? {
+            Expr::Path(path) => Ok(path),
+            Expr::Lit(ExprLit { lit: Lit::Str(text), .. }) => Err(self.unquote(&text)),
+            other => Err(self.mismatch(other)),
+        }
+    }
+
+    fn problem(&self) -> String {
+        format!("`{}` takes {}", self.key, self.what)
+    }
+
+    fn mismatch(&self, found: impl ToTokens) -> Error {
+        error(found, self.problem(), format!("for example, `{} = {}`", self.key, self.example))
+    }
+
+    fn unquote(&self, text: &LitStr) -> Error {
+        error(text, self.problem(), format!("remove the quotes: `{} = {}`", self.key, text.value()))
+    }
+}
