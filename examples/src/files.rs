@@ -24,27 +24,25 @@ pub fn check_file(path: &Path) -> Result<()> {
 
 /// Lets `write` fill an empty folder, and moves its files into `folder` only if it succeeds.
 pub fn replace_in(folder: &Path, write: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
-    let replace = || -> Result<()> {
-        fs::create_dir_all(folder)?;
-        // A rename is atomic only within one file system.
-        let staging = tempfile::tempdir_in(folder)?;
-        write(staging.path())?;
-        let files = fs::read_dir(&staging)?.collect::<Result<Vec<_>, _>>()?;
-        for file in &files {
-            fs::File::open(file.path())?.sync_all()?;
-        }
-        for file in &files {
-            fs::rename(file.path(), folder.join(file.file_name()))?;
-        }
-        Ok(())
-    };
-    replace().with_context(|| format!("cannot write in {}", folder.display()))
+    fs::create_dir_all(folder)?;
+    // A rename is atomic only within one file system.
+    let staging = tempfile::tempdir_in(folder)?;
+    write(staging.path())?;
+    let files = fs::read_dir(&staging)?.collect::<Result<Vec<_>, _>>()?;
+    for file in &files {
+        fs::File::open(file.path())?.sync_all()?;
+    }
+    for file in &files {
+        fs::rename(file.path(), folder.join(file.file_name()))?;
+    }
+    Ok(())
 }
 
 /// Writes the whole of `contents` to `path`, or nothing.
 pub fn replace_file(path: &Path, contents: &str) -> Result<()> {
     let name = path.file_name().with_context(|| format!("{} names no file", path.display()))?;
     replace_in(folder_of(path), |staging| Ok(fs::write(staging.join(name), contents)?))
+        .with_context(|| format!("cannot write {}", path.display()))
 }
 
 fn folder_of(file: &Path) -> &Path {

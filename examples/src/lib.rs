@@ -7,6 +7,7 @@ pub mod corpus;
 pub mod files;
 pub mod gpt;
 pub mod pretrained;
+pub mod progress;
 pub mod text;
 pub mod train;
 pub mod variant;

@@ -1,39 +1,25 @@
 //! A GPT-2 model folder in Hugging Face's layout.
 
+mod download;
 mod tokenizer;
 pub mod weights;
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use tch::nn;
 
 use crate::gpt::{Config, Gpt};
 use crate::{files, text};
+pub use download::download_distilgpt2;
 pub use tokenizer::Tokenizer;
 
-const DISTILGPT2: &str = "distilbert/distilgpt2";
 const CONFIG_FILE: &str = "config.json";
 const TOKENIZER_FILE: &str = "tokenizer.json";
 const WEIGHTS_FILE: &str = "model.safetensors";
 const FILES: [&str; 3] = [CONFIG_FILE, TOKENIZER_FILE, WEIGHTS_FILE];
-
-/// Returns the folder of distilgpt2 in the Hugging Face cache, downloading it (353 MB) if need be.
-pub fn download_distilgpt2() -> Result<PathBuf> {
-    let download = || {
-        let repository =
-            hf_hub::api::sync::ApiBuilder::from_env().build()?.model(DISTILGPT2.into());
-        repository.get(CONFIG_FILE)?;
-        repository.get(TOKENIZER_FILE)?;
-        repository.get(WEIGHTS_FILE)
-    };
-    // The error's text already includes its causes.
-    let mut path = download().map_err(|error| anyhow!("cannot download {DISTILGPT2}: {error}"))?;
-    path.pop();
-    Ok(path)
-}
 
 /// A model folder whose configuration and tokenizer have been read.
 #[derive(Debug)]
@@ -49,7 +35,7 @@ impl Pretrained {
     /// Opens a folder that holds `config.json`, `tokenizer.json` and `model.safetensors`.
     pub fn open(folder: &Path) -> Result<Self> {
         ensure!(folder.is_dir(), "the model folder {} does not exist", folder.display());
-        let missing: Vec<_> = FILES.into_iter().filter(|f| !folder.join(f).is_file()).collect();
+        let missing = missing_files(folder);
         ensure!(
             missing.is_empty(),
             "{} is not a model folder: it lacks {}",
@@ -78,7 +64,12 @@ impl Pretrained {
             }
             weights::save(store, &staging.join(WEIGHTS_FILE))
         })
+        .with_context(|| format!("cannot save the model in {}", folder.display()))
     }
+}
+
+fn missing_files(folder: &Path) -> Vec<&'static str> {
+    FILES.into_iter().filter(|name| !folder.join(name).is_file()).collect()
 }
 
 fn parse_config(text: &str) -> Result<Config> {

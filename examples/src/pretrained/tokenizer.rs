@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::{Context, Error, Result, ensure};
 
-use crate::text;
+use crate::{progress, text};
 
 /// The tokenizer needs about a hundred times its input in memory, so it gets this much at a time.
 const PIECE_BYTES: usize = 16 * 1024;
@@ -28,14 +28,15 @@ impl Tokenizer {
         Ok(Self(tokenizer))
     }
 
-    /// The tokens of `text`. `on_progress` is given the size in bytes of each piece that is done.
-    pub fn encode(&self, mut text: &str, mut on_progress: impl FnMut(usize)) -> Result<Vec<i64>> {
+    /// The tokens of `text`.
+    pub fn encode(&self, mut text: &str) -> Result<Vec<i64>> {
+        let bar = progress::bar("tokenizing", text.len());
         let mut tokens = Vec::new();
         while !text.is_empty() {
             let (piece, rest) = text.split_at(piece_end(text));
             let encoding = self.0.encode_fast(piece, false).map_err(Error::from_boxed)?;
             tokens.extend(encoding.get_ids().iter().copied().map(i64::from));
-            on_progress(piece.len());
+            bar.inc(piece.len() as u64);
             text = rest;
         }
         Ok(tokens)

@@ -23,7 +23,7 @@ fn tokens_and_logits_agree_with_transformers() {
         Ok(folder) => folder,
         Err(error) => {
             // The test harness would hide `eprintln!` in a test that passes.
-            writeln!(std::io::stderr(), "SKIPPED the comparison with transformers: {error}")
+            writeln!(std::io::stderr(), "SKIPPED the comparison with transformers: {error:#}")
                 .unwrap();
             return;
         }
@@ -32,7 +32,7 @@ fn tokens_and_logits_agree_with_transformers() {
         serde_json::from_str(include_str!("distilgpt2_logits.json")).unwrap();
     let pretrained = Pretrained::open(&folder).unwrap();
     assert_eq!(json!(pretrained.config), json!(Config::distilgpt2()));
-    let encode = |text: &str| pretrained.tokenizer.encode(text, |_| ()).unwrap();
+    let encode = |text: &str| pretrained.tokenizer.encode(text).unwrap();
     assert_eq!(encode(&reference.text), reference.tokens);
 
     // A long text is tokenized in pieces, which must not show.

@@ -11,7 +11,6 @@ use remat_examples::{files, text};
 use tch::nn;
 
 use crate::args::Finetune;
-use crate::progress;
 use crate::results::{self, Row};
 
 const PROMPT_TOKENS: usize = 8;
@@ -23,7 +22,7 @@ pub fn run(args: &Finetune) -> Result<()> {
     let variant = args.memory.variant()?.unwrap_or_else(Variant::checkpointed);
     files::check_folder(&args.output)?;
     let pretrained = open_model(args)?;
-    let tokens = tokenize(&pretrained, &text)?;
+    let tokens = pretrained.tokenizer.encode(&text)?;
     let corpus = Corpus::new(&tokens, args.batch.into(), args.length.into())
         .with_context(|| args.text.display().to_string())?;
     let &Finetune { steps, batch, length, learning_rate, seed, device, .. } = args;
@@ -50,7 +49,7 @@ pub fn run(args: &Finetune) -> Result<()> {
     }
 
     let prompt = match &args.prompt {
-        Some(prompt) => tokenize(&pretrained, prompt)?,
+        Some(prompt) => pretrained.tokenizer.encode(prompt)?,
         None => tokens.iter().copied().take(PROMPT_TOKENS).collect(),
     };
     let continuation = model.generate(&prompt, SAMPLE_TOKENS);
@@ -68,7 +67,7 @@ fn open_model(args: &Finetune) -> Result<Pretrained> {
     let folder = match &args.model {
         Some(folder) => folder.clone(),
         None => pretrained::download_distilgpt2()
-            .map_err(|error| anyhow!("{error} (--model DIR uses a local copy)"))?,
+            .map_err(|error| anyhow!("{error:#} (--model DIR uses a local copy)"))?,
     };
     let pretrained = Pretrained::open(&folder)?;
     let context = pretrained.config.context;
@@ -78,9 +77,4 @@ fn open_model(args: &Finetune) -> Result<Pretrained> {
         args.length
     );
     Ok(pretrained)
-}
-
-fn tokenize(pretrained: &Pretrained, text: &str) -> Result<Vec<i64>> {
-    let bar = progress::bar("tokenizing", text.len());
-    pretrained.tokenizer.encode(text, |bytes| bar.inc(bytes as u64))
 }

@@ -3,7 +3,6 @@
 mod args;
 mod finetune;
 mod plot;
-mod progress;
 mod report_file;
 mod results;
 mod small;

@@ -4,11 +4,10 @@ use anyhow::{Result, ensure};
 use bytesize::ByteSize;
 use comfy_table::{CellAlignment, Table, presets};
 use remat_examples::gpt::Gpt;
+use remat_examples::progress;
 use remat_examples::train::{Run, Training};
 use remat_examples::variant::Variant;
 use tch::{Device, nn};
-
-use crate::progress;
 
 /// One variant's run.
 pub struct Row {
