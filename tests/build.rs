@@ -1,0 +1,50 @@
+//! Compiles the simulated accelerator and the C++ helpers against the libtorch that `torch-sys`
+//! found.
+
+use std::env;
+use std::path::PathBuf;
+
+const SOURCES: &[&str] = &[
+    "helpers",
+    "sim/backend",
+    "sim/exports",
+    "sim/kernels",
+    "sim/launch",
+    "sim/memory",
+    "sim/streams",
+    "sim/tensors",
+];
+
+fn main() {
+    println!("cargo::rerun-if-changed=native");
+    let include = libtorch_root().join("include");
+    let abi = variable("LIBTORCH_CXX11_ABI").unwrap_or_else(|| "1".into());
+    cc::Build::new()
+        .cpp(true)
+        .std("c++20")
+        .opt_level(1)
+        .debug(false)
+        .warnings(false)
+        .define("_GLIBCXX_USE_CXX11_ABI", abi.as_str())
+        .define("GLOG_USE_GLOG_EXPORT", None)
+        .include(include.join("torch/csrc/api/include"))
+        .include(include)
+        .files(SOURCES.iter().map(|name| format!("native/{name}.cpp")))
+        .compile("remat_tests_native");
+
+    // No symbol refers to libtorch itself, so the linker would drop it, and CUDA with it.
+    println!("cargo::rustc-link-arg=-Wl,--no-as-needed");
+    println!("cargo::rustc-link-arg=-ltorch");
+}
+
+fn variable(name: &str) -> Option<String> {
+    println!("cargo::rerun-if-env-changed={name}");
+    env::var(name).ok()
+}
+
+fn libtorch_root() -> PathBuf {
+    variable("LIBTORCH_INCLUDE")
+        .map(PathBuf::from)
+        .or_else(|| Some(PathBuf::from(variable("DEP_TCH_LIBTORCH_LIB")?).join("..")))
+        .expect("torch-sys found no libtorch: set LIBTORCH")
+}

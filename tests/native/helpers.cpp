@@ -1,0 +1,158 @@
+// The functions behind src/native.rs: parts of libtorch that tch does not expose.
+#include <ATen/CPUGeneratorImpl.h>
+#include <ATen/autocast_mode.h>
+#include <torch/csrc/autograd/custom_function.h>
+#include <torch/library.h>
+
+#include <atomic>
+
+#include "boundary.h"
+
+using at::Tensor;
+
+namespace {
+
+std::atomic<uint64_t> counted_calls{0};
+
+Tensor call_counted_double(const Tensor& input) {
+  torch::jit::Stack stack{input};
+  c10::Dispatcher::singleton()
+      .findSchemaOrThrow("remat_tests::counted_double", "")
+      .callBoxed(stack);
+  return stack.back().toTensor();
+}
+
+struct CountedDouble : torch::autograd::Function<CountedDouble> {
+  static Tensor forward(torch::autograd::AutogradContext*, const Tensor& input) {
+    const at::AutoDispatchBelowADInplaceOrView below_autograd;
+    return call_counted_double(input);
+  }
+
+  static torch::autograd::variable_list backward(torch::autograd::AutogradContext*,
+                                                 torch::autograd::variable_list gradients) {
+    return {gradients[0].mul(2)};
+  }
+};
+
+void counted_double_kernel(const c10::OperatorHandle&, torch::jit::Stack* stack) {
+  ++counted_calls;
+  stack->back() = stack->back().toTensor().mul(2);
+}
+
+void counted_double_autograd(const c10::OperatorHandle&, torch::jit::Stack* stack) {
+  stack->back() = CountedDouble::apply(stack->back().toTensor());
+}
+
+// Libraries are leaked, because destroying one removes what it registered.
+bool register_counted_double() {
+  auto* library =
+      new torch::Library(torch::Library::DEF, "remat_tests", std::nullopt, __FILE__, __LINE__);
+  library->def("counted_double(Tensor input) -> Tensor");
+  library->impl("counted_double", c10::DispatchKey::CompositeExplicitAutograd,
+                torch::CppFunction::makeFromBoxedFunction<counted_double_kernel>());
+  library->impl("counted_double", c10::DispatchKey::Autograd,
+                torch::CppFunction::makeFromBoxedFunction<counted_double_autograd>());
+  return true;
+}
+
+void in_lower_precision(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
+  const c10::impl::ExcludeDispatchKeyGuard cast_once(c10::DispatchKey::AutocastPrivateUse1);
+  const at::ScalarType type = at::autocast::get_autocast_dtype(at::kPrivateUse1);
+  for (auto each = stack->end() - op.schema().arguments().size(); each != stack->end(); ++each) {
+    if (!each->isTensor()) continue;
+    *each = at::autocast::cached_cast(type, each->toTensor(), at::kPrivateUse1);
+  }
+  op.callBoxed(stack);
+}
+
+// libtorch leaves the autocast rules of a `PrivateUse1` device to its backend.
+bool register_simulated_autocast() {
+  const auto library = [](const char* space) {
+    return new torch::Library(torch::Library::IMPL, space, c10::DispatchKey::AutocastPrivateUse1,
+                              __FILE__, __LINE__);
+  };
+  library("_")->fallback(torch::CppFunction::makeFallthrough());
+  auto* aten = library("aten");
+  for (const char* name : {"linear", "matmul", "mm", "addmm", "bmm", "baddbmm", "conv1d", "conv2d",
+                           "conv3d", "convolution", "scaled_dot_product_attention"}) {
+    aten->impl(name, torch::CppFunction::makeFromBoxedFunction<in_lower_precision>());
+  }
+  return true;
+}
+
+}  // namespace
+
+struct AutocastScope {
+  at::DeviceType device;
+  bool was_enabled;
+  at::ScalarType previous_type;
+};
+
+extern "C" {
+
+const char* native_autocast_enter(bool simulated, AutocastScope** result) {
+  return guarded([&] {
+    [[maybe_unused]] static const bool registered = register_simulated_autocast();
+    const at::DeviceType device = simulated ? at::kPrivateUse1 : at::kCPU;
+    *result = new AutocastScope{device, at::autocast::is_autocast_enabled(device),
+                                at::autocast::get_autocast_dtype(device)};
+    at::autocast::set_autocast_enabled(device, true);
+    at::autocast::set_autocast_dtype(device, at::kBFloat16);
+    at::autocast::increment_nesting();
+  });
+}
+
+const char* native_autocast_leave(AutocastScope* entered) {
+  return guarded([&] {
+    const std::unique_ptr<AutocastScope> scope(entered);
+    if (at::autocast::decrement_nesting() == 0) at::autocast::clear_cache();
+    at::autocast::set_autocast_enabled(scope->device, scope->was_enabled);
+    at::autocast::set_autocast_dtype(scope->device, scope->previous_type);
+  });
+}
+
+const char* native_counted_double(const Tensor* input, Tensor** result) {
+  return guarded([&] {
+    [[maybe_unused]] static const bool registered = register_counted_double();
+    *result = new Tensor(call_counted_double(*input));
+  });
+}
+
+const char* native_counted_calls(uint64_t* result) {
+  return guarded([&] { *result = counted_calls; });
+}
+
+const char* native_lazy_clone(const Tensor* input, Tensor** result) {
+  return guarded([&] { *result = new Tensor(input->_lazy_clone()); });
+}
+
+const char* native_generator_new(const Tensor* beside, uint64_t seed, at::Generator** result) {
+  return guarded([&] {
+    const c10::Device device = beside->device();
+    at::Generator generator = device.is_cpu() ? at::detail::createCPUGenerator()
+                                              : at::globalContext()
+                                                    .getAcceleratorHooksInterface(device.type())
+                                                    .getNewGenerator(device.index());
+    generator.set_current_seed(seed);
+    *result = new at::Generator(std::move(generator));
+  });
+}
+
+const char* native_generator_free(at::Generator* generator) {
+  return guarded([&] { delete generator; });
+}
+
+const char* native_randn(const at::Generator* generator, const int64_t* sizes, size_t rank,
+                         Tensor** result) {
+  return guarded([&] {
+    const at::TensorOptions options(generator->device());
+    *result = new Tensor(at::randn(at::IntArrayRef(sizes, rank), *generator, options));
+  });
+}
+
+const char* native_bernoulli(const at::Generator* generator, const Tensor* probabilities,
+                             Tensor** result) {
+  return guarded([&] { *result = new Tensor(at::bernoulli(*probabilities, *generator)); });
+}
+
+}  // extern "C"

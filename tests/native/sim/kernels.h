@@ -1,0 +1,8 @@
+// The simulated device's kernel table.
+#pragma once
+
+namespace sim {
+
+void register_kernels();
+
+}  // namespace sim

@@ -1,0 +1,147 @@
+//! Parts of libtorch that the tests need and tch does not expose.
+//!
+//! Like tch's own methods, these panic with libtorch's message when it fails.
+
+use std::ffi::{CStr, c_char, c_void};
+use std::mem::MaybeUninit;
+
+use tch::Tensor;
+use torch_sys::C_tensor;
+
+/// What every C++ function returns: null, or an error's message.
+#[must_use]
+#[repr(transparent)]
+pub(crate) struct Status(*const c_char);
+
+impl Status {
+    #[track_caller]
+    pub(crate) fn check(self) {
+        if !self.0.is_null() {
+            // SAFETY: the message is a C string that lives until this thread's next failure.
+            panic!("{}", unsafe { CStr::from_ptr(self.0) }.to_string_lossy());
+        }
+    }
+}
+
+/// Returns what `call` writes through its argument.
+///
+/// # Safety
+///
+/// `call` must write a valid `T` whenever it succeeds.
+#[track_caller]
+pub(crate) unsafe fn output<T>(call: impl FnOnce(*mut T) -> Status) -> T {
+    let mut result = MaybeUninit::uninit();
+    call(result.as_mut_ptr()).check();
+    // SAFETY: the call succeeded.
+    unsafe { result.assume_init() }
+}
+
+/// Takes ownership of the tensor that `call` writes through its argument.
+///
+/// # Safety
+///
+/// `call` must write a pointer from `new at::Tensor` whenever it succeeds.
+#[track_caller]
+pub(crate) unsafe fn new_tensor(call: impl FnOnce(*mut *mut C_tensor) -> Status) -> Tensor {
+    // SAFETY: the caller's promise is the one that both functions ask for.
+    unsafe { Tensor::from_ptr(output(call)) }
+}
+
+unsafe extern "C" {
+    fn native_autocast_enter(simulated: bool, result: *mut *mut c_void) -> Status;
+    fn native_autocast_leave(scope: *mut c_void) -> Status;
+    fn native_counted_double(input: *const C_tensor, result: *mut *mut C_tensor) -> Status;
+    fn native_counted_calls(result: *mut u64) -> Status;
+    fn native_lazy_clone(input: *const C_tensor, result: *mut *mut C_tensor) -> Status;
+    fn native_generator_new(beside: *const C_tensor, seed: u64, result: *mut *mut c_void)
+    -> Status;
+    fn native_generator_free(generator: *mut c_void) -> Status;
+    fn native_randn(
+        generator: *const c_void,
+        sizes: *const i64,
+        rank: usize,
+        result: *mut *mut C_tensor,
+    ) -> Status;
+    fn native_bernoulli(
+        generator: *const c_void,
+        probabilities: *const C_tensor,
+        result: *mut *mut C_tensor,
+    ) -> Status;
+}
+
+/// Runs `body` with the CPU's operators autocast to bfloat16.
+///
+/// Casts of weights are cached until the outermost scope ends, as in Python.
+pub fn cpu_autocast<T>(body: impl FnOnce() -> T) -> T {
+    let _scope = Autocast::enter(false);
+    body()
+}
+
+pub(crate) struct Autocast(*mut c_void);
+
+impl Autocast {
+    pub(crate) fn enter(simulated: bool) -> Self {
+        // SAFETY: the function writes a new scope.
+        Self(unsafe { output(|result| native_autocast_enter(simulated, result)) })
+    }
+}
+
+impl Drop for Autocast {
+    fn drop(&mut self) {
+        // SAFETY: the scope is left once, on the thread that entered it.
+        unsafe { native_autocast_leave(self.0) }.check();
+    }
+}
+
+/// Doubles `input`, on any device, with a differentiable operator outside the `aten` namespace.
+pub fn counted_double(input: &Tensor) -> Tensor {
+    // SAFETY: `input` is live, and the function writes a new tensor.
+    unsafe { new_tensor(|result| native_counted_double(input.as_ptr(), result)) }
+}
+
+/// How often the kernel of [`counted_double`] has run in this process. Backward does not run it.
+pub fn counted_calls() -> u64 {
+    // SAFETY: the function writes the count.
+    unsafe { output(|result| native_counted_calls(result)) }
+}
+
+/// A copy-on-write clone of `input`.
+pub fn lazy_clone(input: &Tensor) -> Tensor {
+    // SAFETY: `input` is live, and the function writes a new tensor.
+    unsafe { new_tensor(|result| native_lazy_clone(input.as_ptr(), result)) }
+}
+
+/// A random generator other than the default one.
+pub struct Generator(*mut c_void);
+
+impl Generator {
+    /// A generator for the CPU.
+    pub fn new(seed: u64) -> Self {
+        Self::beside(&Tensor::from(0), seed)
+    }
+
+    /// A generator for the device that `tensor` is on.
+    pub fn beside(tensor: &Tensor, seed: u64) -> Self {
+        // SAFETY: `tensor` is live, and the function writes a new generator.
+        Self(unsafe { output(|result| native_generator_new(tensor.as_ptr(), seed, result)) })
+    }
+
+    /// Standard normal floats, on the generator's device.
+    pub fn randn(&self, sizes: &[i64]) -> Tensor {
+        // SAFETY: the generator and `sizes` are live, and the function writes a new tensor.
+        unsafe { new_tensor(|result| native_randn(self.0, sizes.as_ptr(), sizes.len(), result)) }
+    }
+
+    /// Ones with the given probabilities, and zeros otherwise.
+    pub fn bernoulli(&self, probabilities: &Tensor) -> Tensor {
+        // SAFETY: the generator and the tensor are live, and the function writes a new tensor.
+        unsafe { new_tensor(|result| native_bernoulli(self.0, probabilities.as_ptr(), result)) }
+    }
+}
+
+impl Drop for Generator {
+    fn drop(&mut self) {
+        // SAFETY: this is the generator's only owner.
+        unsafe { native_generator_free(self.0) }.check();
+    }
+}
