@@ -28,9 +28,16 @@ void immediate(const OperatorHandle& op, Stack* stack) {
   if (!op.schema().returns().empty()) stack->push_back(std::move(result));
 }
 
-// For operators that touch no data, whose CPU kernels are right for any device.
-void geometry_only(const OperatorHandle& op, Stack* stack) {
-  op.callBoxedForDispatchKey(c10::DispatchKey::CPU, *stack);
+// For kernels that touch no data themselves, and so are right for any device.
+template <c10::DispatchKey key>
+void shared_with(const OperatorHandle& op, Stack* stack) {
+  // Sparse tensors are made on the current device, and CPU kernels never set it.
+  c10::OptionalDeviceGuard guard;
+  for (const IValue& each : torch::jit::last(*stack, op.schema().arguments().size())) {
+    if (each.isTensor() && on_device(each.toTensor())) guard.reset_device(each.toTensor().device());
+    if (each.isDevice() && each.toDevice().is_privateuseone()) guard.reset_device(each.toDevice());
+  }
+  op.callBoxedForDispatchKey(key, *stack);
 }
 
 Tensor tensor_or_undefined(const IValue& value) {
@@ -203,12 +210,26 @@ void add(torch::Library& library, const char* name) {
   library.impl(name, torch::CppFunction::makeFromBoxedFunction<kernel>());
 }
 
-}  // namespace
+// Leaked, because destroying a library removes its kernels.
+torch::Library& new_library(c10::DispatchKey key) {
+  return *new torch::Library(torch::Library::IMPL, "aten", key, __FILE__, __LINE__);
+}
 
-void register_kernels() {
-  // Leaked, because destroying a library removes its kernels.
-  auto& library = *new torch::Library(torch::Library::IMPL, "aten", c10::DispatchKey::PrivateUse1,
-                                      __FILE__, __LINE__);
+// Gives `key` every kernel of `host` that it still lacks. A backend fallback would lose to
+// composite kernels, which split some operators that CUDA runs whole, such as layer norm.
+void add_remaining(torch::Library& library, c10::DispatchKey key, c10::DispatchKey host) {
+  auto& dispatcher = c10::Dispatcher::singleton();
+  for (const c10::OperatorName& name : dispatcher.getAllOpNames()) {
+    const auto op = dispatcher.findSchema(name);
+    if (op && name.name.starts_with("aten::") && op->hasKernelForDispatchKey(host) &&
+        !op->hasKernelForDispatchKey(key)) {
+      add<deferred<cpu_kernel>>(library, c10::toString(name).c_str());
+    }
+  }
+}
+
+void register_dense_kernels() {
+  torch::Library& library = new_library(c10::DispatchKey::PrivateUse1);
   add<immediate<empty>>(library, "empty.memory_format");
   add<immediate<empty_strided>>(library, "empty_strided");
   add<immediate<zero_tensor>>(library, "_efficientzerotensor");
@@ -226,24 +247,33 @@ void register_kernels() {
   for (const char* name :
        {"as_strided", "view", "_reshape_alias", "unfold", "view_as_real", "view_as_complex",
         "is_set_to", "set_.source_Storage", "set_.source_Tensor"}) {
-    add<geometry_only>(library, name);
+    add<shared_with<c10::DispatchKey::CPU>>(library, name);
   }
   // These choose an implementation by device, and know none for this one.
   for (const char* name : {"convolution", "_convolution", "convolution_backward"}) {
     add<deferred<cpu_kernel>>(library, name);
   }
+  add_remaining(library, c10::DispatchKey::PrivateUse1, c10::DispatchKey::CPU);
+}
 
-  // A backend fallback would lose to composite kernels, which split some operators that CUDA
-  // runs whole, such as layer norm.
-  auto& dispatcher = c10::Dispatcher::singleton();
-  for (const c10::OperatorName& name : dispatcher.getAllOpNames()) {
-    const auto op = dispatcher.findSchema(name);
-    if (op && name.name.starts_with("aten::") &&
-        op->hasKernelForDispatchKey(c10::DispatchKey::CPU) &&
-        !op->hasKernelForDispatchKey(c10::DispatchKey::PrivateUse1)) {
-      add<deferred<cpu_kernel>>(library, c10::toString(name).c_str());
-    }
+void register_sparse_kernels() {
+  torch::Library& library = new_library(c10::DispatchKey::SparsePrivateUse1);
+  for (const char* name :
+       {"_sparse_coo_tensor_with_dims", "_sparse_coo_tensor_with_dims_and_tensors", "_indices",
+        "_values", "indices", "values", "sparse_dim", "dense_dim", "_nnz", "is_coalesced",
+        "_coalesced_", "empty.memory_format", "empty_like", "clone", "copy_",
+        "copy_sparse_to_sparse_", "sparse_resize_", "sparse_resize_and_clear_",
+        "resize_as_sparse_", "zero_"}) {
+    add<shared_with<c10::DispatchKey::SparseCPU>>(library, name);
   }
+  add_remaining(library, c10::DispatchKey::SparsePrivateUse1, c10::DispatchKey::SparseCPU);
+}
+
+}  // namespace
+
+void register_kernels() {
+  register_dense_kernels();
+  register_sparse_kernels();
 }
 
 }  // namespace sim

@@ -1,7 +1,9 @@
 #include "launch.h"
 
 #include <ATen/CPUGeneratorImpl.h>
+#include <ATen/SparseTensorImpl.h>
 #include <c10/core/CPUAllocator.h>
+#include <c10/core/DeviceGuard.h>
 
 #include <cstring>
 
@@ -15,7 +17,32 @@ using at::Tensor;
 using c10::IValue;
 using c10::OperatorHandle;
 
-IValue map_tensors(const IValue& value, c10::function_ref<Tensor(const Tensor&)> map) {
+using TensorMap = c10::function_ref<Tensor(const Tensor&)>;
+
+bool is_sparse(const IValue& value) {
+  return value.isTensor() && value.toTensor().is_sparse();
+}
+
+Tensor map_sparse(const Tensor& tensor, TensorMap map) {
+  const auto& parts = *static_cast<const at::SparseTensorImpl*>(tensor.unsafeGetTensorImpl());
+  const Tensor indices = map(parts.indices());
+  const Tensor values = map(parts.values());
+  if (values.is_same(parts.values())) return tensor;
+
+  const HostScope scope;
+  const c10::OptionalDeviceGuard guard(values.device());
+  const c10::DispatchKeySet keys(on_device(values) ? c10::DispatchKey::SparsePrivateUse1
+                                                   : c10::DispatchKey::SparseCPU);
+  auto mapped = c10::make_intrusive<at::SparseTensorImpl>(keys, tensor.dtype());
+  mapped->raw_resize_(parts.sparse_dim(), parts.dense_dim(), tensor.sizes());
+  mapped->set_indices_and_values_unsafe(indices, values);
+  mapped->set_coalesced(parts.coalesced());
+  return Tensor(std::move(mapped));
+}
+
+// Applies `map` to each dense tensor in `value`. A sparse tensor is its indices and its values.
+IValue map_tensors(const IValue& value, TensorMap map) {
+  if (is_sparse(value)) return map_sparse(value.toTensor(), map);
   if (value.isTensor()) return value.toTensor().defined() ? map(value.toTensor()) : Tensor();
   if (!value.isTensorList() && !value.isOptionalTensorList()) return value;
   c10::impl::GenericList mapped(value.toList().elementType());
@@ -125,6 +152,7 @@ bool reads_back(const OperatorHandle& op, const Stack& arguments) {
       return index.scalar_type() == at::kBool || index.scalar_type() == at::kByte;
     });
   }
+  if (op.schema().name() == "aten::_to_sparse") return true;
   return op.hasTag(at::Tag::dynamic_output_shape) || op.hasTag(at::Tag::data_dependent_output);
 }
 
@@ -225,13 +253,16 @@ void launch(const OperatorHandle& op, Stack& stack, HostKernel kernel) {
   const c10::Stream stream = current_stream(device);
   const bool synchronizes = reads_back(op, arguments);
   Job job{{op, kernel, seed_for(op, arguments, device)}};
-  const Mirror rehearsal = rehearse(job.call, arguments, stream, synchronizes);
+  const bool needs_data = synchronizes || std::ranges::any_of(arguments, is_sparse);
+  const Mirror rehearsal = rehearse(job.call, arguments, stream, needs_data);
 
   // Writes come first: resizing a storage, or taking its mutable pointer, can move it.
   std::vector<Access> accesses;
   std::vector<Tensor> written;
   for (size_t index = 0; index < arguments.size(); ++index) {
     if (!writes_argument(schema, index, arguments)) continue;
+    TORCH_CHECK(!is_sparse(arguments[index]), "the simulated device cannot run ", schema.name(),
+                " in place on a sparse tensor");
     for (const Tensor& tensor : tensors_in(arguments[index])) {
       TORCH_CHECK(on_device(tensor), schema.name(), " cannot write to a CPU tensor from a device");
       const Tensor after = rehearsal.stand_in(tensor);
@@ -249,7 +280,7 @@ void launch(const OperatorHandle& op, Stack& stack, HostKernel kernel) {
   for (const IValue& value : rehearsal.stack) {
     stack.push_back(map_tensors(value, [&](const Tensor& model) {
       const size_t index = position++;
-      TORCH_CHECK(model.layout() == at::kStrided, "the simulated device has only dense tensors");
+      TORCH_CHECK(model.layout() == at::kStrided, "the simulated device lacks this layout");
       if (Tensor argument = rehearsal.original(model); argument.defined()) return argument;
       Tensor result = allocate(model.sizes(), model.strides(), model.scalar_type(), device);
       accesses.push_back(access_to(result, true));

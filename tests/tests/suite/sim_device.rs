@@ -51,7 +51,7 @@ fn assert_trains_like_the_cpu<Loss: Fn(&Tensor) -> Tensor>(
         sim::manual_seed(1);
         let mut store = nn::VarStore::new(Device::Cpu);
         let loss = build(&store.root());
-        let input = device.map_or(input.copy(), |index| sim::to_device(input, index));
+        let input = device.map_or(input.shallow_clone(), |index| sim::to_device(input, index));
         if let Some(index) = device {
             sim::move_variables(&mut store, index);
         }
@@ -129,6 +129,23 @@ fn recurrent_layers_train_like_the_cpu() {
                 gru.seq_init(&x, &nn::GRUState(state())).0.square().sum(None)
             }
         });
+    });
+}
+
+#[test]
+fn sparse_and_conjugated_tensors_train_like_the_cpu() {
+    on_fresh_device(|| {
+        let dense = Tensor::randn([4, 4], FLOAT).relu();
+        for input in [dense.to_sparse_sparse_dim(2), dense] {
+            assert_trains_like_the_cpu(0.0, &input, |path| {
+                let weight = path.randn_standard("weight", &[4, 2]);
+                move |x| {
+                    let x = if x.is_sparse() { x.coalesce() } else { x.to_sparse_sparse_dim(2) };
+                    let z = x.mm(&weight).view_as_complex();
+                    (z.conj() * &z).real().sum(None)
+                }
+            });
+        }
     });
 }
 
