@@ -1,13 +1,143 @@
-//! `#[check_overlap]`.
+//! `#[check_overlap]`: describing each method of an impl block to the runtime's `overlap` module,
+//! which explains the mechanism.
+//!
+//! One rule decides every doubt here: valid code must compile. A block, a body or a call that might
+//! not survive the treatment is left out, and the check at run time covers it.
 
-use proc_macro2::TokenStream;
-use quote::quote;
+mod attributes;
+mod block;
+mod copy;
+mod key;
+mod probes;
+mod reach;
 
+use proc_macro2::{Group, Span, TokenStream, TokenTree};
+use quote::{ToTokens, quote, quote_spanned};
+use syn::{ImplItem, ImplItemFn, ItemImpl};
+
+use self::attributes::Attributes;
+use self::block::Block;
 use crate::args::Args;
-use crate::errors::Errors;
+use crate::errors::{Errors, error};
+use crate::expand::prepend;
+use crate::tokens::mentions;
 
 pub fn expand(args: TokenStream, item: TokenStream) -> TokenStream {
     let mut errors = Errors::default();
-    Args::of_check_overlap(args, &mut errors);
-    quote!(#errors #item)
+    let krate = Args::of_check_overlap(args, &mut errors).krate();
+    let Ok(mut parsed) = syn::parse2::<ItemImpl>(item.clone()) else {
+        // A syntax error inside an impl block is the compiler's to report.
+        if syn::parse2::<syn::Item>(item.clone()).is_ok() || !mentions(&item, &["impl"]) {
+            let help = "put it on the `impl` that holds the annotated methods";
+            errors.push(error(TokenStream::new(), "#[check_overlap] goes on an impl block", help));
+        }
+        return quote!(#errors #item);
+    };
+    let mut items = std::mem::take(&mut parsed.items);
+    let Some(block) = Block::new(&parsed, quote!(#krate::__private::overlap)) else {
+        return quote!(#errors #item);
+    };
+
+    let mut descriptions = TokenStream::new();
+    for item in &mut items {
+        if let ImplItem::Fn(method) = item {
+            descriptions.extend(describe(&block, method));
+        }
+    }
+    let item =
+        if block.is_generic() { ItemImpl { items, ..parsed }.into_token_stream() } else { item };
+    quote!(#errors #item #descriptions)
+}
+
+/// Implements the runtime's traits for one method, and checks it if it opens a region.
+fn describe(block: &Block, method: &mut ImplItemFn) -> Option<TokenStream> {
+    let attributes = Attributes::read(&method.attrs);
+    if method.sig.receiver().is_none() && !attributes.has_region() {
+        return None;
+    }
+    let Block { runtime, self_ty, lints, .. } = block;
+    let (generics, _, where_clause) = block.generics.split_for_impl();
+    let Attributes { cfgs, lints: own_lints, .. } = &attributes;
+
+    let key = block.key_of(&method.sig);
+    let name = block.name_of(&method.sig);
+    let span = attributes.span().unwrap_or_else(|| method.sig.ident.span());
+    let location = quote_spanned!(span=> ::core::concat!(::core::file!(), ":", ::core::line!()));
+    let role = attributes.role_as_callee(runtime);
+    let copy = if attributes.has_unknown { None } else { copy::of(block, method) };
+    let check = attributes
+        .role_as_outer(runtime)
+        .filter(|_| copy.is_some())
+        .and_then(|outer| check(block, method, &outer, span));
+    let calls = copy.unwrap_or_else(|| quote!(#runtime::Slot::UNUSED));
+
+    Some(quote! {
+        #(#cfgs)*
+        #(#lints)*
+        #(#own_lints)*
+        #[allow(warnings, clippy::all, clippy::pedantic, clippy::nursery)]
+        const _: () = {
+            pub struct __RematId;
+
+            #[doc(hidden)]
+            impl #generics #runtime::Lookup<#key, __RematId> for #self_ty #where_clause {
+                type Owner = Self;
+            }
+
+            #[doc(hidden)]
+            impl #generics #runtime::Method<__RematId> for #self_ty #where_clause {
+                const LABEL: #runtime::Label = #runtime::Label { name: #name, location: #location };
+                const ROLE: #runtime::Role = #role;
+
+                // An inline function that nothing calls is never compiled to machine code.
+                #[inline]
+                fn calls(_this: &Self) -> impl #runtime::Calls {
+                    #calls
+                }
+            }
+
+            #check
+        };
+    })
+}
+
+/// Gives statements that fail to compile on an overlap, with the error at `span`.
+///
+/// A generic impl has no type to check until it is used. Its check goes into the method instead,
+/// where `cargo build` evaluates it for each instance.
+fn check(
+    block: &Block,
+    method: &mut ImplItemFn,
+    outer: &TokenStream,
+    span: Span,
+) -> Option<TokenStream> {
+    let Block { runtime, self_ty, .. } = block;
+    let runtime = respan(runtime, span);
+    if !block.is_generic() {
+        // Through an alias, the impl's lifetimes need no names in the constant.
+        let lifetimes = block.generics.lifetimes().map(|param| &param.lifetime);
+        let (ty, alias) = if block.generics.params.is_empty() {
+            (self_ty.to_token_stream(), None)
+        } else {
+            (quote!(__RematSelf), Some(quote!(type __RematSelf<#(#lifetimes),*> = #self_ty;)))
+        };
+        return Some(quote_spanned!(span=> #alias #runtime::check::<#ty, __RematId>(#outer);));
+    }
+    let key = block.key_of(&method.sig);
+    let check = quote_spanned!(span=> #runtime::check_key::<Self, #key, _>(#outer));
+    let body: Group = syn::parse2(method.block.to_token_stream()).ok()?;
+    let body = prepend(&quote!(let () = const { #check };), &body, &method.sig.output);
+    method.block = syn::parse2(body.into_token_stream()).ok()?;
+    None
+}
+
+/// Moves a path to `span`, so that an error points there. `$crate` needs its own span to resolve.
+fn respan(path: &TokenStream, span: Span) -> TokenStream {
+    let relocate = |mut token: TokenTree| {
+        if token.to_string() != "$crate" {
+            token.set_span(span);
+        }
+        token
+    };
+    path.clone().into_iter().map(relocate).collect()
 }

@@ -111,7 +111,7 @@ macro_rules! generated {
         $visibility fn $name($flag: bool) -> u32 $body
     };
 }
-generated!(pub(self) from_macro(on), "conv", !on, { 7 });
+generated!(pub from_macro(on), "conv", !on, { 7 });
 
 struct Noisy;
 

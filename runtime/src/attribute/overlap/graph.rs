@@ -34,7 +34,9 @@ pub trait Method<Id> {
     /// What it means to its callers.
     const ROLE: Role;
     /// Never called: its type lists the calls in the method's body.
-    fn calls() -> impl Calls;
+    ///
+    /// A callee's type may hold a local borrow. The argument gives that borrow a lifetime to take.
+    fn calls(this: &Self) -> impl Calls;
 }
 
 /// A set of calls: [`NoCall`], a [`Call`], or a tuple of eight sets.
@@ -133,7 +135,7 @@ impl<F: Fuel> Fuel for OneMore<F> {
 pub struct Visit<T: ?Sized, Id, F>(PhantomData<(Id, F, T)>);
 
 impl<T: Method<Id> + ?Sized, Id, F: Fuel> Visit<T, Id, F> {
-    const BELOW: Overlaps = search::<F, _>(T::calls);
+    const BELOW: Overlaps = search::<F, _, _>(T::calls);
     const HERE: Chain = Chain { label: T::LABEL, role: T::ROLE, next: None };
     const ENDS_HERE: &'static Chain = &Self::HERE;
     const IN_CHECKPOINT: &'static Chain = &Chain { next: Self::BELOW.in_checkpoint, ..Self::HERE };
@@ -170,7 +172,7 @@ impl Chain {
 }
 
 /// The argument only gives a name to the opaque type.
-const fn search<F: Fuel, C: Calls>(_: fn() -> C) -> Overlaps {
+const fn search<F: Fuel, This, C: Calls>(_: fn(This) -> C) -> Overlaps {
     <C::Search<F> as Search>::FOUND
 }
 
@@ -181,7 +183,7 @@ const fn search<F: Fuel, C: Calls>(_: fn() -> C) -> Overlaps {
 /// If it calls a region that it overlaps. In a constant, that is a compile error.
 #[track_caller]
 pub const fn check<T: Method<Id> + ?Sized, Id>(outer: Role) {
-    let found = search::<Full, _>(T::calls);
+    let found = search::<Full, _, _>(T::calls);
     let next = match outer {
         Role::Checkpoint => found.in_checkpoint,
         Role::Swap => found.in_swap,

@@ -10,4 +10,6 @@ mod message;
 mod probe;
 
 pub use graph::{Calls, Label, Method, Role, check};
-pub use probe::{Lookup, Slot, any, never_run, probe, probe_option, probe_tensor, resolve};
+pub use probe::{
+    Lookup, Slot, any, check_key, never_run, probe, probe_option, probe_tensor, resolve,
+};

@@ -10,7 +10,7 @@ use std::ops::Neg;
 use std::rc::Rc;
 use std::sync::{Arc, MutexGuard, RwLockReadGuard, RwLockWriteGuard};
 
-use super::graph::{Call, Calls, Fuel, Method, NoCall};
+use super::graph::{Call, Calls, Fuel, Method, NoCall, Role, check};
 
 /// `Self` has a checked method under `KEY`, a hash of its name and of its trait's.
 pub trait Lookup<const KEY: u64, Id> {
@@ -28,6 +28,12 @@ macro_rules! look_through {
 }
 look_through!(&T, &mut T, Box<T>, Rc<T>, Arc<T>, Ref<'_, T>, RefMut<'_, T>);
 look_through!(MutexGuard<'_, T>, RwLockReadGuard<'_, T>, RwLockWriteGuard<'_, T>);
+
+/// [`check`], from inside the method, where its `Id` cannot be named.
+#[track_caller]
+pub const fn check_key<T: Lookup<KEY, Id> + ?Sized, const KEY: u64, Id>(outer: Role) {
+    check::<T::Owner, Id>(outer);
+}
 
 pub struct Probe<T: ?Sized, const KEY: u64>(PhantomData<T>);
 pub struct OptionProbe<T: ?Sized, const KEY: u64>(PhantomData<T>);

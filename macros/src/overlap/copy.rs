@@ -1,0 +1,137 @@
+//! The copy of a method that is type-checked and never run.
+
+use proc_macro2::{Ident, TokenStream};
+use quote::{ToTokens, quote};
+use syn::{FnArg, GenericParam, ImplItemFn, PathArguments, ReceiverKind, Safety, Signature};
+
+use super::block::Block;
+use super::probes;
+use crate::tokens::mentions;
+
+/// The length of the tuples that implement the runtime's `Calls`.
+const TUPLE_LEN: usize = 8;
+
+/// Words that make a body unfit to copy. A second copy of an impl or an exported item would clash
+/// with the first, and the two guards change what the calls after them mean.
+const UNCOPYABLE: [&str; 6] =
+    ["impl", "no_mangle", "export_name", "macro_export", "no_grad_guard", "enter"];
+
+/// Gives a function body whose type lists the calls in `method`, or `None` if none can be followed.
+///
+/// The copy is a method of a local trait. It has to be a method, since macros in the body may use
+/// `self`, and it cannot be inherent, since the type may be foreign.
+pub fn of(block: &Block, method: &ImplItemFn) -> Option<TokenStream> {
+    let signature = &method.sig;
+    if !is_copyable(signature)
+        || may_imply_bounds(block, signature)
+        || mentions(&method.block, &UNCOPYABLE)
+    {
+        return None;
+    }
+    let receiver = receiver(block, signature)?;
+    let (body, slots) = probes::insert(block, &method.block);
+    if slots.is_empty() {
+        return None;
+    }
+
+    let Block { runtime, self_ty, trait_path, .. } = block;
+    let (generics, _, where_clause) = block.generics.split_for_impl();
+    let captured = block.generics.params.iter().map(|param| match param {
+        GenericParam::Lifetime(param) => param.lifetime.to_token_stream(),
+        GenericParam::Type(param) => param.ident.to_token_stream(),
+        GenericParam::Const(param) => param.ident.to_token_stream(),
+    });
+    let lifetimes = signature.generics.lifetimes().map(|param| &param.lifetime);
+    let head = quote! {
+        fn __remat_calls<'__remat, #(#lifetimes),*>(#receiver _: &'__remat Self) -> impl #runtime::Calls
+    };
+    let by_value = signature.receiver().is_some_and(|it| matches!(it.kind, ReceiverKind::Value));
+    let sized = by_value.then(|| quote!(where Self: ::core::marker::Sized));
+
+    // The original sees its trait's methods, and its associated types as `Self::Name`.
+    let supertrait = trait_path.iter().filter(|_| mentions(method, &["Self"]));
+    let import = trait_path.clone().map(|mut path| {
+        path.segments.iter_mut().for_each(|segment| segment.arguments = PathArguments::None);
+        quote!(use #path as _;)
+    });
+    let arguments = signature.inputs.iter().filter_map(|input| {
+        let FnArg::Typed(argument) = input else { return None };
+        let syn::PatType { attrs, pat, ty, .. } = argument;
+        Some(quote!(#(#attrs)* let #pat: #ty = #runtime::any();))
+    });
+    let output = &signature.output;
+    let any_receiver = signature.receiver().map(|_| quote!(#runtime::any(),));
+    let calls = tuples(runtime, &slots);
+
+    // `loop {}` makes the rest unreachable, and the borrow checker ignores unreachable code. So the
+    // probes' borrows and the closure's captures cannot upset it.
+    Some(quote! {
+        trait __RematCopy #(: #supertrait)* {
+            #head + use<'__remat, Self> #sized;
+        }
+
+        impl #generics __RematCopy for #self_ty #where_clause {
+            #[inline]
+            #[allow(unreachable_code, unused_variables, unused_imports, unused_mut)]
+            #[allow(unused_assignments, unused_braces, unused_parens)]
+            #head + use<'__remat, #(#captured),*> {
+                use #runtime::resolve::{Found as _, NotFound as _};
+                #import
+                #(let #slots = #runtime::Slot::OPEN;)*
+                #runtime::never_run(|| #output {
+                    loop {}
+                    #(#arguments)*
+                    #body
+                });
+                #calls
+            }
+        }
+
+        <Self as __RematCopy>::__remat_calls(#any_receiver _this)
+    })
+}
+
+/// A list of calls is a single type, so it cannot depend on a method's own type parameters.
+fn is_copyable(signature: &Signature) -> bool {
+    let generics = &signature.generics;
+    generics.params.len() == generics.lifetimes().count()
+        && generics.where_clause.is_none()
+        && signature.asyncness.is_none()
+        && matches!(signature.safety, Safety::Default)
+        && !mentions(signature, &["impl"])
+}
+
+/// An argument of type `&'a T` implies `T: 'a`, which the copy, having no arguments, would lack.
+fn may_imply_bounds(block: &Block, signature: &Signature) -> bool {
+    let inputs = signature.inputs.to_token_stream().to_string();
+    let parameters = block.generics.params.len() + signature.generics.params.len();
+    (block.is_generic() || parameters > 1) && inputs.replace("'_", "").contains('\'')
+}
+
+/// The receiver as a trait can declare it: with no `mut` binding and no named lifetime.
+fn receiver(block: &Block, signature: &Signature) -> Option<TokenStream> {
+    let Some(receiver) = signature.receiver() else { return Some(TokenStream::new()) };
+    let name = receiver.self_token;
+    match &receiver.kind {
+        ReceiverKind::Value => Some(quote!(#name,)),
+        ReceiverKind::Reference(_, _, mutability) => Some(quote!(& #mutability #name,)),
+        ReceiverKind::Typed(_, ty) => {
+            let is_pointer = mentions(ty, &["Box", "Rc", "Arc", "Pin"]) && mentions(ty, &["Self"]);
+            (is_pointer && !block.mentions_parameter(ty)).then(|| quote!(#name: #ty,))
+        }
+        _ => None,
+    }
+}
+
+/// Nests the slots into tuples of [`TUPLE_LEN`], keeping their order.
+fn tuples(runtime: &TokenStream, slots: &[Ident]) -> TokenStream {
+    match slots {
+        [] => quote!(#runtime::Slot::UNUSED),
+        [slot] => quote!(#slot),
+        _ => {
+            let mut chunks = slots.chunks(slots.len().div_ceil(TUPLE_LEN));
+            let parts = (0..TUPLE_LEN).map(|_| tuples(runtime, chunks.next().unwrap_or_default()));
+            quote!((#(#parts),*))
+        }
+    }
+}

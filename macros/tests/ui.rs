@@ -1,0 +1,29 @@
+//! Each mistake is a compile error on the offending token. `TRYBUILD=overwrite` updates the
+//! expected messages.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+#[test]
+fn mistakes_are_reported() {
+    let cases = trybuild::TestCases::new();
+    cases.compile_fail("tests/ui/*/*.rs");
+    for twin in passing_twins() {
+        cases.pass(twin);
+    }
+}
+
+/// Each overlap case again, with `allow_nested` on the attributes marked `// outer`. That these
+/// compile shows that the overlaps are all that is wrong with the originals.
+fn passing_twins() -> Vec<PathBuf> {
+    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("twins");
+    fs::create_dir_all(&folder).unwrap();
+    let twin = |case: PathBuf| {
+        let source = fs::read_to_string(&case).unwrap().replace("] // outer", "(allow_nested)]");
+        let twin = folder.join(case.file_name().unwrap());
+        fs::write(&twin, format!("#![deny(warnings)]\n{source}")).unwrap();
+        twin
+    };
+    let files = fs::read_dir("tests/ui/overlap").unwrap().map(|entry| entry.unwrap().path());
+    files.filter(|path| path.extension().is_some_and(|it| it == "rs")).map(twin).collect()
+}

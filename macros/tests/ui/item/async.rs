@@ -1,0 +1,4 @@
+#[remat::checkpoint]
+async fn forward() {}
+
+fn main() {}

@@ -1,0 +1,4 @@
+#[remat::swap]
+const fn forward() {}
+
+fn main() {}

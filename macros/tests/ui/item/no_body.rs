@@ -1,0 +1,6 @@
+trait Layer {
+    #[remat::checkpoint]
+    fn forward(&self);
+}
+
+fn main() {}

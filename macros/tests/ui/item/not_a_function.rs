@@ -1,0 +1,7 @@
+#[remat::checkpoint]
+pub struct Block;
+
+#[remat::checkpoint]
+impl Block {}
+
+fn main() {}

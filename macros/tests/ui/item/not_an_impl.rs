@@ -1,0 +1,4 @@
+#[remat::check_overlap]
+fn forward() {}
+
+fn main() {}

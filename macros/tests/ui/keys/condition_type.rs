@@ -1,0 +1,4 @@
+#[remat::checkpoint(when = depth)]
+fn forward(depth: usize) {}
+
+fn main() {}

@@ -1,0 +1,7 @@
+#[remat::checkpoint(keep = ["matmull", "op:mm", "op:aten::mm.out", "tag:", conv])]
+fn bad_selectors() {}
+
+#[remat::swap(only = "attention")]
+fn not_a_list() {}
+
+fn main() {}

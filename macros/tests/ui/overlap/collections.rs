@@ -1,0 +1,68 @@
+use remat::tch::Tensor;
+use remat::tch::nn::Module;
+use remat::{check_overlap, checkpoint};
+
+#[derive(Default)]
+struct Block;
+
+#[check_overlap]
+impl Module for Block {
+    #[checkpoint]
+    fn forward(&self, xs: &Tensor) -> Tensor {
+        xs.relu()
+    }
+}
+
+#[allow(dead_code)]
+enum Choice {
+    Block(Block),
+    Skip,
+}
+
+pub struct Model {
+    blocks: Vec<Block>,
+    optional: Option<Block>,
+    choice: Choice,
+}
+
+#[check_overlap]
+impl Model {
+    #[checkpoint] // outer
+    pub fn indexing(&self, xs: &Tensor) -> Tensor {
+        self.blocks[0].forward(xs)
+    }
+
+    #[checkpoint] // outer
+    pub fn chain(&self, xs: &Tensor) -> Tensor {
+        self.blocks.first().unwrap().forward(xs)
+    }
+
+    #[checkpoint] // outer
+    pub fn for_loop(&self, xs: &Tensor) -> Tensor {
+        let mut xs = xs.relu();
+        for block in &self.blocks {
+            xs = block.forward(&xs);
+        }
+        xs
+    }
+
+    #[checkpoint] // outer
+    pub fn fold(&self, xs: &Tensor) -> Tensor {
+        self.blocks.iter().fold(xs.relu(), |xs, block| xs.apply(block))
+    }
+
+    #[checkpoint] // outer
+    pub fn option(&self, xs: &Tensor) -> Tensor {
+        if let Some(block) = &self.optional { block.forward(xs) } else { xs.relu() }
+    }
+
+    #[checkpoint] // outer
+    pub fn variant(&self, xs: &Tensor) -> Tensor {
+        match &self.choice {
+            Choice::Block(block) => block.forward(xs),
+            Choice::Skip => xs.relu(),
+        }
+    }
+}
+
+fn main() {}

@@ -1,0 +1,28 @@
+use remat::tch::Tensor;
+use remat::tch::nn::Module;
+use remat::{check_overlap, checkpoint};
+
+#[derive(Default)]
+struct Block;
+
+#[check_overlap]
+impl Module for Block {
+    #[checkpoint]
+    fn forward(&self, xs: &Tensor) -> Tensor {
+        xs.relu()
+    }
+}
+
+struct Model<Head>(Block, Head);
+
+#[check_overlap]
+impl<Head: Module> Module for Model<Head> {
+    #[checkpoint] // outer
+    fn forward(&self, xs: &Tensor) -> Tensor {
+        xs.apply(&self.0).apply(&self.1)
+    }
+}
+
+fn main() {
+    Model(Block, Block).forward(&Tensor);
+}
