@@ -3,8 +3,9 @@
 use proc_macro2::TokenStream;
 use quote::ToTokens;
 use syn::ext::IdentExt;
-use syn::{GenericParam, Generics, ItemImpl, Path, Signature, Type};
+use syn::{GenericParam, Generics, ImplItemType, ItemImpl, Path, Signature, Type};
 
+use super::associated;
 use super::attributes::Attributes;
 use super::key::Owner;
 use crate::tokens::mentions;
@@ -19,6 +20,7 @@ pub struct Block {
     pub generics: Generics,
     pub self_ty: Type,
     pub trait_path: Option<Path>,
+    pub associated_types: Vec<ImplItemType>,
     pub lints: Vec<TokenStream>,
     type_name: String,
 }
@@ -33,6 +35,7 @@ impl Block {
             self_ty: (*item.self_ty).clone(),
             trait_path: item.trait_.as_ref().map(|(path, _)| path.clone()),
             type_name: type_name(&item.self_ty, &item.generics)?,
+            associated_types: associated::repeatable(&item.items),
             lints: attributes.lints,
         };
         let is_doubtful = attributes.has_unknown

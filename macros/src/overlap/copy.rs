@@ -5,7 +5,7 @@ use quote::{ToTokens, quote};
 use syn::{FnArg, GenericParam, ImplItemFn, PathArguments, ReceiverKind, Safety, Signature};
 
 use super::block::Block;
-use super::probes;
+use super::{associated, probes};
 use crate::tokens::mentions;
 
 /// The length of the tuples that implement the runtime's `Calls`.
@@ -24,6 +24,7 @@ pub fn of(block: &Block, method: &ImplItemFn) -> Option<TokenStream> {
     let signature = &method.sig;
     if !is_copyable(signature)
         || may_imply_bounds(block, signature)
+        || block.trait_path.is_some() && !associated::suffice(&block.associated_types, method)
         || mentions(&method.block, &UNCOPYABLE)
     {
         return None;
@@ -34,7 +35,7 @@ pub fn of(block: &Block, method: &ImplItemFn) -> Option<TokenStream> {
         return None;
     }
 
-    let Block { runtime, self_ty, trait_path, .. } = block;
+    let Block { runtime, self_ty, trait_path, associated_types, .. } = block;
     let (generics, _, where_clause) = block.generics.split_for_impl();
     let captured = block.generics.params.iter().map(|param| match param {
         GenericParam::Lifetime(param) => param.lifetime.to_token_stream(),
@@ -48,8 +49,8 @@ pub fn of(block: &Block, method: &ImplItemFn) -> Option<TokenStream> {
     let by_value = signature.receiver().is_some_and(|it| matches!(it.kind, ReceiverKind::Value));
     let sized = by_value.then(|| quote!(where Self: ::core::marker::Sized));
 
-    // The original sees its trait's methods, and its associated types as `Self::Name`.
-    let supertrait = trait_path.iter().filter(|_| mentions(method, &["Self"]));
+    let type_names = associated_types.iter().map(|item| &item.ident);
+    // Inside a trait's impl, its methods are in scope.
     let import = trait_path.clone().map(|mut path| {
         path.segments.iter_mut().for_each(|segment| segment.arguments = PathArguments::None);
         quote!(use #path as _;)
@@ -66,11 +67,14 @@ pub fn of(block: &Block, method: &ImplItemFn) -> Option<TokenStream> {
     // `loop {}` makes the rest unreachable, and the borrow checker ignores unreachable code. So the
     // probes' borrows and the closure's captures cannot upset it.
     Some(quote! {
-        trait __RematCopy #(: #supertrait)* {
+        trait __RematCopy {
+            #(type #type_names: ?::core::marker::Sized;)*
             #head + use<'__remat, Self> #sized;
         }
 
         impl #generics __RematCopy for #self_ty #where_clause {
+            #(#associated_types)*
+
             #[inline]
             #[allow(unreachable_code, unused_variables, unused_imports, unused_mut)]
             #[allow(unused_assignments, unused_braces, unused_parens)]

@@ -4,6 +4,7 @@
 //! One rule decides every doubt here: valid code must compile. A block, a body or a call that might
 //! not survive the treatment is left out, and the check at run time covers it.
 
+mod associated;
 mod attributes;
 mod block;
 mod copy;
@@ -33,19 +34,17 @@ pub fn expand(args: TokenStream, item: TokenStream) -> TokenStream {
         }
         return quote!(#errors #item);
     };
-    let mut items = std::mem::take(&mut parsed.items);
     let Some(block) = Block::new(&parsed, quote!(#krate::__private::overlap)) else {
         return quote!(#errors #item);
     };
 
     let mut descriptions = TokenStream::new();
-    for item in &mut items {
+    for item in &mut parsed.items {
         if let ImplItem::Fn(method) = item {
             descriptions.extend(describe(&block, method));
         }
     }
-    let item =
-        if block.is_generic() { ItemImpl { items, ..parsed }.into_token_stream() } else { item };
+    let item = if block.is_generic() { parsed.into_token_stream() } else { item };
     quote!(#errors #item #descriptions)
 }
 

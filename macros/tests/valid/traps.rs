@@ -93,6 +93,8 @@ mod recurrent {
     pub trait Cell: Stateful {
         type Output;
         fn zero(&self) -> Self::State;
+        fn width(&self) -> u32;
+        fn double_width(&self) -> u32;
         fn step(&self, state: Self::State) -> Self::Output;
     }
 }
@@ -104,16 +106,42 @@ impl recurrent::Stateful for Plain {
 /// The trait is not in scope, and the associated types are unqualified.
 #[check_overlap]
 impl recurrent::Cell for Plain {
-    type Output = Vec<Self::State>;
+    type Output = Vec<u32>;
 
     fn zero(&self) -> Self::State {
         Self::State::default().pow(1)
+    }
+
+    fn width(&self) -> u32 {
+        self.count
+    }
+
+    fn double_width(&self) -> u32 {
+        self.width() * 2
     }
 
     #[checkpoint]
     fn step(&self, state: Self::State) -> Self::Output {
         let first: Self::State = self.zero();
         vec![first, state]
+    }
+}
+
+#[check_overlap]
+impl std::ops::Add for Plain {
+    type Output = u32;
+
+    fn add(self, other: Self) -> Self::Output {
+        self.count.saturating_add(other.count)
+    }
+}
+
+#[check_overlap]
+impl std::ops::Add<&Tensor> for Plain {
+    type Output = Tensor;
+
+    fn add(self, xs: &Tensor) -> Self::Output {
+        xs.apply(&self)
     }
 }
 
@@ -289,6 +317,7 @@ pub fn run() {
     assert_eq!(own::Module::forward(&plain), 4);
     assert_eq!(Convert::<u64>::convert(&plain), 2);
     assert_eq!(recurrent::Cell::step(&plain, 1), [0, 1]);
+    assert_eq!(recurrent::Cell::double_width(&plain), 4);
     assert_eq!(Packed(0, 3).square(), 9);
     assert_eq!(plain.generic(&plain).count() + plain.local_impl(), 5);
     plain.expected(&[Plain::default()].twice().twice());

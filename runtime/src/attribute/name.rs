@@ -90,7 +90,7 @@ mod tests {
     struct Block<T>(T);
 
     impl<T> Block<T> {
-        fn inherent<U>() -> String {
+        fn inherent<U>(_: U) -> String {
             name_here!()
         }
     }
@@ -127,16 +127,16 @@ mod tests {
 
     #[test]
     fn a_function_has_its_own_name() {
-        fn nested<T>() -> String {
+        fn nested<T>(_: T) -> String {
             name_here!()
         }
         assert_eq!(name_here!(), "a_function_has_its_own_name");
-        assert_eq!(nested::<u8>(), "nested");
+        assert_eq!(nested(0), "nested");
     }
 
     #[test]
     fn a_method_is_named_after_its_type() {
-        assert_eq!(Block::<u8>::inherent::<u8>(), "Block::inherent");
+        assert_eq!(Block::<u8>::inherent(0), "Block::inherent");
         assert_eq!(Block::<fn(u8) -> u8>::forward(), "Block::forward");
         assert_eq!(Block::distant(), "Block::distant");
         assert_eq!(<&mut Block<u8>>::forward(), "Block::forward");
