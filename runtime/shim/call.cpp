@@ -96,7 +96,7 @@ void Call::note_results(c10::ArrayRef<c10::IValue> results, std::unique_ptr<Draw
   draw_ = std::move(draw);
 }
 
-void Call::replay(StorageImpl* const* inputs, c10::MutableArrayRef<StorageImpl*> outputs) const {
+void Call::replay(StorageImpl* const* inputs, std::span<StorageImpl*> outputs) const {
   torch::jit::Stack stack(arguments_.begin(), arguments_.end());
   for (size_t index = 0; index < inputs_.size(); ++index) {
     const Input& input = inputs_[index];

@@ -1,7 +1,7 @@
 // One recorded operator call: all that is needed to run it again, except its inputs' storages.
 #pragma once
 
-#include <optional>
+#include <span>
 
 #include "shim.h"
 
@@ -46,7 +46,7 @@ class Call : public c10::intrusive_ptr_target {
        c10::Device device);
   void note_results(c10::ArrayRef<c10::IValue> results, std::unique_ptr<Draw> draw);
   // A null input stands for a tensor of which the operator reads only the geometry.
-  void replay(StorageImpl* const* inputs, c10::MutableArrayRef<StorageImpl*> outputs) const;
+  void replay(StorageImpl* const* inputs, std::span<StorageImpl*> outputs) const;
   size_t input_count() const { return inputs_.size(); }
 
  private:

@@ -46,7 +46,7 @@ class Hooks final : public autograd::SavedVariableHooks {
     counter_ = impl.version_counter();
     version_ = counter_.current_version();
     const autograd::Node* origin = autograd::impl::grad_fn_unsafe(tensor);
-    // An operator's own output must not be followed: it would lead back to this very node.
+    // Autograd follows an operator's inputs, but takes a snapshot of its outputs.
     if (origin == nullptr || origin->sequence_nr() != sequence) input_ = tensor.getIntrusivePtr();
     storage_ = saved.facts.storage;
     if (storage_ == nullptr) {

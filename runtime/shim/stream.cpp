@@ -30,6 +30,12 @@ bool remat_stream_exchange(Stream* stream) {
   });
 }
 
+bool remat_storage_used_on(const StorageImpl* storage, Stream stream) {
+  return guarded([&] {
+    c10::impl::VirtualGuardImpl(stream.get().device_type()).recordDataPtrOnStream(storage->data_ptr(), stream.get());
+  });
+}
+
 c10::Event* remat_event_record(Stream stream) {
   std::unique_ptr<c10::Event> event;
   const bool recorded = guarded([&] {

@@ -1,0 +1,14 @@
+//! Sizes in bytes, as users write and read them.
+
+use bytesize::ByteSize;
+
+pub(crate) fn parse(text: &str) -> Result<u64, String> {
+    match text.trim().parse::<ByteSize>() {
+        Ok(ByteSize(bytes)) if bytes < u64::MAX => Ok(bytes),
+        _ => Err(format!("`{text}` is not a size; write a number and a unit, such as \"512MiB\"")),
+    }
+}
+
+pub(crate) fn show(bytes: u64) -> String {
+    ByteSize(bytes).display().iec().to_string()
+}

@@ -1,0 +1,113 @@
+//! What a region is asked to do, whether by an attribute, a builder or a policy rule.
+
+use std::fmt;
+use std::sync::Arc;
+
+use crate::selector::{Decision, Selector, ValueInfo};
+
+pub(crate) const DEFAULT_GROUP: &str = "default";
+
+/// The kind of a region.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Mode {
+    /// Drops what autograd saves, and recomputes it.
+    Checkpoint,
+    /// Moves what autograd saves off the device.
+    Swap,
+    /// Shields a call from the region around it.
+    Exclude,
+    /// Only a name and a scope.
+    Named,
+}
+
+impl Mode {
+    /// Its name in policy files and reports.
+    pub(crate) fn word(self) -> &'static str {
+        match self {
+            Self::Checkpoint => "checkpoint",
+            Self::Swap => "swap",
+            Self::Exclude => "exclude",
+            Self::Named => "off",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Location {
+    pub file: &'static str,
+    pub line: u32,
+}
+
+impl Location {
+    #[track_caller]
+    pub fn caller() -> Self {
+        let caller = std::panic::Location::caller();
+        Self { file: caller.file(), line: caller.line() }
+    }
+}
+
+impl fmt::Display for Location {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.file, self.line)
+    }
+}
+
+pub(crate) type Decide = Arc<dyn Fn(&ValueInfo) -> Option<Decision> + Send + Sync>;
+
+#[derive(Clone, Default)]
+pub(crate) struct Options {
+    pub keep: Option<Vec<Selector>>,
+    pub only: Option<Vec<Selector>>,
+    pub group: Option<String>,
+    pub budget: Option<u64>,
+    pub decide: Option<Decide>,
+}
+
+impl Options {
+    /// The options that are set but mean nothing to this kind of region.
+    pub fn meaningless(&self, mode: Mode) -> impl Iterator<Item = &'static str> {
+        let (checkpoint, swap) = (mode == Mode::Checkpoint, mode == Mode::Swap);
+        [
+            ("keep", self.keep.is_some() && !checkpoint),
+            ("only", self.only.is_some() && !swap),
+            ("group", self.group.is_some() && !checkpoint && !swap),
+            ("budget", self.budget.is_some() && !checkpoint),
+            ("decide", self.decide.is_some() && !checkpoint && !swap),
+        ]
+        .into_iter()
+        .filter_map(|(name, is_meaningless)| is_meaningless.then_some(name))
+    }
+
+    /// These options, with `fallback` filling in the ones that are not set.
+    pub fn or(&self, fallback: &Self) -> Self {
+        Self {
+            keep: self.keep.clone().or_else(|| fallback.keep.clone()),
+            only: self.only.clone().or_else(|| fallback.only.clone()),
+            group: self.group.clone().or_else(|| fallback.group.clone()),
+            budget: self.budget.or(fallback.budget),
+            decide: self.decide.clone().or_else(|| fallback.decide.clone()),
+        }
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct Spec {
+    pub name: String,
+    pub location: Location,
+    pub mode: Mode,
+    pub options: Options,
+    pub allow_nested: bool,
+}
+
+impl Spec {
+    pub fn new(name: String, location: Location, mode: Mode) -> Self {
+        Self { name, location, mode, options: Options::default(), allow_nested: false }
+    }
+}
+
+impl fmt::Display for Spec {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let kind = if self.mode == Mode::Named { "region" } else { self.mode.word() };
+        write!(f, "{kind} `{}` ({})", self.name, self.location)
+    }
+}

@@ -1,0 +1,169 @@
+//! The shim's C interface. Each struct here mirrors one in `shim/`.
+
+use std::ffi::{c_char, c_void};
+
+use super::{Device, Reading, Stream};
+
+macro_rules! opaque {
+    ($($name:ident),*) => {$(
+        #[repr(C)]
+        pub struct $name([u8; 0]);
+    )*};
+}
+opaque!(StorageImpl, OperatorHandle, Call, Event, Meter, Pass);
+
+#[repr(C)]
+pub struct TensorFacts {
+    pub storage: *mut StorageImpl,
+    pub storage_bytes: u64,
+    pub sizes: *const i64,
+    pub rank: u32,
+    pub argument: u16,
+    pub device: Device,
+    pub scalar_type: i8,
+    pub item_bytes: u8,
+    pub watched: bool,
+    pub borrowed: bool,
+    pub muted: bool,
+}
+
+/// The head of the shim's `Invocation`.
+#[repr(C)]
+pub struct Invocation {
+    pub inputs: *mut TensorFacts,
+    pub input_count: usize,
+    pub outputs: *const TensorFacts,
+    pub output_count: usize,
+    pub stream: Stream,
+    pub sequence: u64,
+}
+
+#[repr(C)]
+pub struct Saved {
+    pub facts: TensorFacts,
+    pub stream: Stream,
+    pub sequence: u64,
+    pub is_parameter: bool,
+}
+
+#[repr(C)]
+pub struct Randomness {
+    pub overload: *const OperatorHandle,
+    pub argument: u32,
+}
+
+#[repr(C)]
+pub struct ArgumentFacts {
+    pub name: *const c_char,
+    pub is_written: bool,
+    pub is_generator: bool,
+}
+
+#[repr(C)]
+pub struct SchemaFacts {
+    pub name: *const c_char,
+    pub overload: *const c_char,
+    pub argument_count: usize,
+    pub tensor_results: usize,
+    pub aliased_results: usize,
+    pub core: bool,
+    pub pointwise: bool,
+    pub reduction: bool,
+    pub seeded: bool,
+    pub dynamic_shape: bool,
+    pub inplace_view: bool,
+    pub maybe_mutating: bool,
+}
+
+#[repr(C)]
+pub struct Handlers {
+    pub describe: unsafe extern "C" fn(*const OperatorHandle) -> *const c_void,
+    pub record: unsafe extern "C" fn(*const c_void, *mut Invocation) -> bool,
+    pub wants_saved: extern "C" fn() -> bool,
+    pub pack: unsafe extern "C" fn(*const Saved) -> *mut c_void,
+    pub unpack: unsafe extern "C" fn(*mut c_void, bool) -> *mut StorageImpl,
+    pub release: unsafe extern "C" fn(*mut c_void),
+    pub before_write: unsafe extern "C" fn(*mut StorageImpl),
+    pub pass_begins: unsafe extern "C" fn(u64, *const Pass),
+    pub pass_ends: extern "C" fn(u64),
+}
+
+unsafe extern "C" {
+    pub safe fn remat_last_error() -> *const c_char;
+    pub fn remat_set_error(text: *const u8, length: usize);
+
+    pub fn remat_storage_retain(storage: *mut StorageImpl);
+    pub fn remat_storage_release(storage: *mut StorageImpl);
+    pub fn remat_weak_retain(storage: *mut StorageImpl);
+    pub fn remat_weak_release(storage: *mut StorageImpl);
+    pub fn remat_weak_upgrade(storage: *mut StorageImpl) -> *mut StorageImpl;
+    pub fn remat_storage_owners(storage: *mut StorageImpl) -> u32;
+    pub fn remat_storage_bytes(storage: *const StorageImpl) -> u64;
+    pub fn remat_storage_device(storage: *const StorageImpl) -> Device;
+    pub fn remat_storage_address(storage: *const StorageImpl) -> *mut u8;
+    pub fn remat_storage_has_allocator(storage: *const StorageImpl) -> bool;
+    pub fn remat_storage_is_watched(storage: *const StorageImpl) -> bool;
+    pub fn remat_storage_used_on(storage: *const StorageImpl, stream: Stream) -> bool;
+    pub safe fn remat_storage_allocate(device: Device, bytes: u64, pinned: bool) -> *mut StorageImpl;
+    pub fn remat_storage_window(whole: *mut StorageImpl, offset: u64, bytes: u64) -> *mut StorageImpl;
+    pub fn remat_storage_copy(
+        target: *mut StorageImpl,
+        target_offset: u64,
+        source: *mut StorageImpl,
+        source_offset: u64,
+        bytes: u64,
+        blocking: bool,
+    ) -> bool;
+    pub fn remat_tensor_facts(tensor: *const c_void, facts: *mut TensorFacts);
+    pub fn remat_watch_arm(storage: *mut StorageImpl);
+    pub fn remat_watch_disarm(storage: *mut StorageImpl);
+
+    pub safe fn remat_stream_current(device: Device, stream: &mut Stream) -> bool;
+    pub safe fn remat_stream_create(device: Device, stream: &mut Stream) -> bool;
+    pub safe fn remat_stream_exchange(stream: &mut Stream) -> bool;
+    pub safe fn remat_event_record(stream: Stream) -> *mut Event;
+    pub fn remat_event_block(event: *const Event, stream: Stream) -> bool;
+    pub fn remat_event_is_done(event: *const Event) -> bool;
+    pub fn remat_event_release(event: *mut Event);
+
+    pub fn remat_call_release(call: *mut Call);
+    pub fn remat_call_input_count(call: *const Call) -> usize;
+    pub fn remat_call_replay(
+        call: *const Call,
+        inputs: *const *mut StorageImpl,
+        outputs: *mut *mut StorageImpl,
+        output_count: usize,
+    ) -> bool;
+
+    pub safe fn remat_set_recording(on: bool);
+    pub fn remat_schema_facts(op: *const OperatorHandle, facts: *mut SchemaFacts);
+    pub fn remat_argument_facts(op: *const OperatorHandle, index: usize, facts: *mut ArgumentFacts);
+    pub fn remat_operator_find(name: *const c_char, overload: *const c_char) -> *const OperatorHandle;
+    pub fn remat_invocation_number(call: *const Invocation, argument: usize) -> f64;
+    pub fn remat_invocation_is_parameter(call: *const Invocation, input: usize) -> bool;
+    pub fn remat_invocation_requires_grad(call: *const Invocation, input: usize) -> bool;
+    pub fn remat_invocation_input(call: *const Invocation, input: usize, facts: *mut TensorFacts);
+    pub fn remat_invocation_run(
+        call: *mut Invocation,
+        captured: *mut *mut Call,
+        randomness: *const Randomness,
+    ) -> bool;
+
+    pub safe fn remat_install(handlers: &Handlers) -> bool;
+    pub safe fn remat_grad_is_enabled() -> bool;
+    pub safe fn remat_next_sequence() -> u64;
+    pub safe fn remat_current_pass() -> i64;
+    pub fn remat_pass_nodes(
+        pass: *const Pass,
+        context: *mut c_void,
+        visit: unsafe extern "C" fn(*mut c_void, u64),
+    );
+
+    pub safe fn remat_meter_start() -> *mut Meter;
+    pub fn remat_meter_stop();
+    pub fn remat_meter_release(meter: *mut Meter);
+    pub fn remat_meter_read(meter: *const Meter) -> Reading;
+    pub fn remat_accelerators(devices: *mut Device, room: usize) -> usize;
+    pub safe fn remat_accelerator_read(device: Device, reset_peak: bool) -> Reading;
+    pub fn remat_device_name(device: Device, text: *mut u8, room: usize) -> usize;
+}

@@ -1,0 +1,157 @@
+//! The calls from libtorch into Rust. No panic crosses them.
+
+use std::ffi::c_void;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::ptr;
+use std::sync::OnceLock;
+
+use super::operator::{self, Description};
+use super::{Failure, Invocation, Storage, StorageRef, Stream, TensorFacts, check, ffi};
+
+/// What the engine does when libtorch calls.
+pub(crate) trait Hooks {
+    /// What stands in for a saved tensor.
+    type Pack: Send + Sync;
+
+    /// An operator is about to run on a recording thread. This must run it, or fail.
+    fn record(invocation: Invocation<'_>) -> Result<(), Failure>;
+    fn wants_saved() -> bool;
+    fn pack(saved: &Saved) -> Result<Self::Pack, Failure>;
+    /// `changed` says that the tensor has been written in place since it was saved.
+    fn unpack(pack: &Self::Pack, changed: bool) -> Result<Storage, Failure>;
+    /// Someone is taking a mutable pointer to a watched storage. Its contents are still the old ones.
+    fn before_write(storage: &Storage);
+    fn pass_begins(id: u64, pass: &Pass);
+    fn pass_ends(id: u64);
+}
+
+/// A tensor that autograd is saving.
+#[repr(transparent)]
+pub(crate) struct Saved(ffi::Saved);
+
+impl Saved {
+    pub fn facts(&self) -> &TensorFacts {
+        // SAFETY: the wrapper is transparent.
+        unsafe { &*(&raw const self.0.facts).cast() }
+    }
+
+    pub fn stream(&self) -> Stream {
+        self.0.stream
+    }
+
+    /// The sequence number of the node that saves it.
+    pub fn sequence(&self) -> u64 {
+        self.0.sequence
+    }
+
+    /// Whether it is a trainable weight or a view of one.
+    pub fn is_parameter(&self) -> bool {
+        self.0.is_parameter
+    }
+}
+
+/// One run of backward.
+pub(crate) struct Pass(*const ffi::Pass);
+
+impl Pass {
+    /// The sequence numbers of the nodes that it may run, in rising order.
+    pub fn sequences(&self) -> Vec<u64> {
+        unsafe extern "C" fn push(list: *mut c_void, sequence: u64) {
+            // SAFETY: `list` is the vector below.
+            unsafe { (*list.cast::<Vec<u64>>()).push(sequence) }
+        }
+        let mut list = Vec::<u64>::new();
+        // SAFETY: a `Pass` exists only during the call that was given the pointer.
+        unsafe { ffi::remat_pass_nodes(self.0, (&raw mut list).cast(), push) };
+        list.sort_unstable();
+        list
+    }
+}
+
+/// The run of backward that this thread is working for.
+pub(crate) fn current_pass() -> Option<u64> {
+    u64::try_from(ffi::remat_current_pass()).ok()
+}
+
+/// Connects the hooks to libtorch, once for the process.
+pub(crate) fn install<H: Hooks>() -> Result<(), &'static Failure> {
+    static INSTALLED: OnceLock<Result<(), Failure>> = OnceLock::new();
+    let install = || {
+        check(ffi::remat_install(&ffi::Handlers {
+            describe,
+            record: record::<H>,
+            wants_saved: wants_saved::<H>,
+            pack: pack::<H>,
+            unpack: unpack::<H>,
+            release: release::<H>,
+            before_write: before_write::<H>,
+            pass_begins: pass_begins::<H>,
+            pass_ends: pass_ends::<H>,
+        }))
+    };
+    INSTALLED.get_or_init(install).as_ref().copied()
+}
+
+/// Runs a hook. On an error or a panic, leaves the message for the shim to throw.
+fn contain<R>(hook: impl FnOnce() -> Result<R, Failure>) -> Option<R> {
+    let result = catch_unwind(AssertUnwindSafe(hook)).unwrap_or_else(|panic| {
+        Err(format!("remat: internal error: {}", crate::panic_message(&*panic)))
+    });
+    // SAFETY: the shim copies the text.
+    result.map_err(|text| unsafe { ffi::remat_set_error(text.as_ptr(), text.len()) }).ok()
+}
+
+fn notify(hook: impl FnOnce()) {
+    contain(|| {
+        hook();
+        Ok(())
+    });
+}
+
+unsafe extern "C" fn describe(op: *const ffi::OperatorHandle) -> *const c_void {
+    // SAFETY: the shim passes a live handle.
+    ptr::from_ref(unsafe { operator::describe(op) }).cast()
+}
+
+unsafe extern "C" fn record<H: Hooks>(known: *const c_void, raw: *mut ffi::Invocation) -> bool {
+    // SAFETY: the shim passes what `describe` returned, and an invocation that has not run.
+    let invocation = unsafe { Invocation::new(raw, &*known.cast::<Description>()) };
+    contain(|| H::record(invocation)).is_some()
+}
+
+extern "C" fn wants_saved<H: Hooks>() -> bool {
+    H::wants_saved()
+}
+
+unsafe extern "C" fn pack<H: Hooks>(saved: *const ffi::Saved) -> *mut c_void {
+    // SAFETY: the shim passes a live struct, and the wrapper is transparent.
+    let saved = unsafe { &*saved.cast::<Saved>() };
+    contain(|| H::pack(saved)).map_or(ptr::null_mut(), |pack| Box::into_raw(Box::new(pack)).cast())
+}
+
+unsafe extern "C" fn unpack<H: Hooks>(pack: *mut c_void, changed: bool) -> *mut ffi::StorageImpl {
+    // SAFETY: the shim passes what `pack` returned, and has not released it.
+    let pack = unsafe { &*pack.cast::<H::Pack>() };
+    contain(|| H::unpack(pack, changed)).map_or(ptr::null_mut(), Storage::into_raw)
+}
+
+unsafe extern "C" fn release<H: Hooks>(pack: *mut c_void) {
+    // SAFETY: the shim passes what `pack` returned, exactly once.
+    let pack = unsafe { Box::from_raw(pack.cast::<H::Pack>()) };
+    notify(|| drop(pack));
+}
+
+unsafe extern "C" fn before_write<H: Hooks>(storage: *mut ffi::StorageImpl) {
+    // SAFETY: whoever is taking the pointer keeps the storage alive.
+    if let Some(storage) = unsafe { StorageRef::new(storage) } {
+        notify(|| H::before_write(&storage));
+    }
+}
+
+unsafe extern "C" fn pass_begins<H: Hooks>(id: u64, pass: *const ffi::Pass) {
+    notify(|| H::pass_begins(id, &Pass(pass)));
+}
+
+extern "C" fn pass_ends<H: Hooks>(id: u64) {
+    notify(|| H::pass_ends(id));
+}

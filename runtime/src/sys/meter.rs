@@ -1,0 +1,60 @@
+//! Measures how many bytes of tensors are allocated.
+
+use super::{Device, ffi};
+
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(C)]
+pub(crate) struct Reading {
+    pub now: i64,
+    pub peak: i64,
+}
+
+/// Counts CPU bytes from their allocation inside [`Meter::run`] until they are freed.
+pub(crate) struct Meter(*mut ffi::Meter);
+
+// SAFETY: the shim guards a meter's counts with a lock.
+unsafe impl Send for Meter {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Meter {}
+
+impl Meter {
+    /// Runs `body` with a new meter that counts what this thread allocates meanwhile.
+    pub fn run<R>(body: impl FnOnce(Self) -> R) -> R {
+        struct Stop;
+        impl Drop for Stop {
+            fn drop(&mut self) {
+                // SAFETY: this undoes the start below, on the same thread, in nesting order.
+                unsafe { ffi::remat_meter_stop() }
+            }
+        }
+        let meter = Self(ffi::remat_meter_start());
+        let _stop = Stop;
+        body(meter)
+    }
+
+    pub fn read(&self) -> Reading {
+        // SAFETY: `self` owns a live meter.
+        unsafe { ffi::remat_meter_read(self.0) }
+    }
+}
+
+impl Drop for Meter {
+    fn drop(&mut self) {
+        // SAFETY: `self` owns this reference to the meter.
+        unsafe { ffi::remat_meter_release(self.0) }
+    }
+}
+
+pub(crate) fn accelerators() -> Vec<Device> {
+    let mut devices = [Device::CPU; 64];
+    // SAFETY: the shim writes at most `devices.len()` items.
+    let count = unsafe { ffi::remat_accelerators(devices.as_mut_ptr(), devices.len()) };
+    devices[..count].to_vec()
+}
+
+impl Device {
+    /// An accelerator's allocated bytes, for the whole process.
+    pub fn read_allocator(self, reset_peak: bool) -> Reading {
+        ffi::remat_accelerator_read(self, reset_peak)
+    }
+}

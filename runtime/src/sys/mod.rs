@@ -1,0 +1,49 @@
+//! Safe wrappers around the C++ shim. This is the only module with `unsafe`.
+
+mod ffi;
+mod hooks;
+mod meter;
+mod operator;
+mod storage;
+mod stream;
+mod tensor;
+
+use std::ffi::CStr;
+use std::ptr::NonNull;
+
+pub(crate) use ffi::{
+    remat_grad_is_enabled as grad_is_enabled, remat_next_sequence as next_sequence,
+    remat_set_recording as set_recording,
+};
+pub(crate) use hooks::{Hooks, Pass, Saved, current_pass, install};
+pub(crate) use meter::{Meter, Reading, accelerators};
+pub(crate) use operator::{Call, Invocation, Outcome};
+pub(crate) use storage::{Storage, StorageId, StorageRef, WeakStorage};
+pub(crate) use stream::{Device, Event, Stream};
+pub(crate) use tensor::TensorFacts;
+
+/// A failure's message. It becomes a C++ exception, and so one of tch's errors.
+pub(crate) type Failure = String;
+
+fn last_error() -> Failure {
+    // SAFETY: the shim returns this thread's own string, which stays until its next failure.
+    unsafe { CStr::from_ptr(ffi::remat_last_error()) }.to_string_lossy().into_owned()
+}
+
+fn check(succeeded: bool) -> Result<(), Failure> {
+    if succeeded { Ok(()) } else { Err(last_error()) }
+}
+
+fn check_pointer<T>(pointer: *mut T) -> Result<NonNull<T>, Failure> {
+    NonNull::new(pointer).ok_or_else(last_error)
+}
+
+/// Views an array that C++ owns, whose pointer may be null if it is empty.
+///
+/// # Safety
+///
+/// Unless `length` is zero, `start` points to that many items, which stay unchanged for `'a`.
+unsafe fn array<'a, T>(start: *const T, length: usize) -> &'a [T] {
+    // SAFETY: the caller's promise.
+    if length == 0 { &[] } else { unsafe { std::slice::from_raw_parts(start, length) } }
+}

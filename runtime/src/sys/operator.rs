@@ -1,0 +1,246 @@
+//! An operator on its way to a kernel, and the capture that can run it again.
+
+use std::ffi::{CStr, CString, c_char};
+use std::marker::PhantomData;
+use std::mem::MaybeUninit;
+use std::ptr::{self, NonNull};
+use std::sync::Mutex;
+
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+use super::{Device, Failure, Storage, Stream, TensorFacts, check, ffi};
+use crate::graph::operators::{Argument, Draws, Operator, Schema};
+use crate::lock;
+
+/// What is worked out once for each overload.
+pub(super) struct Description {
+    operator: Operator,
+    randomness: ffi::Randomness,
+}
+
+// SAFETY: the operator handle in it is immutable, and is never freed.
+unsafe impl Sync for Description {}
+
+/// # Safety
+///
+/// `op` points to a live operator handle.
+pub(super) unsafe fn describe(op: *const ffi::OperatorHandle) -> &'static Description {
+    type Known = FxHashMap<(String, String), &'static Description>;
+    static KNOWN: Mutex<Option<Known>> = Mutex::new(None);
+
+    // SAFETY: the caller's promise.
+    let schema = unsafe { read_schema(op) };
+    let (name, overload) = (schema.name.clone(), schema.overload.clone());
+    let mut known = lock(&KNOWN);
+    known.get_or_insert_default().entry((name.clone(), overload.clone())).or_insert_with(|| {
+        let mut operator = Operator::new(schema);
+        let randomness = match operator.draws {
+            Draws::Argument(_) => with_generator(&name, &overload),
+            Draws::Sibling(sibling) => with_generator(&name, sibling),
+            Draws::Nothing | Draws::Shared => None,
+        };
+        if randomness.is_none() && operator.draws != Draws::Nothing {
+            operator.draws = Draws::Shared;
+        }
+        let none = ffi::Randomness { overload: ptr::null(), argument: 0 };
+        Box::leak(Box::new(Description { operator, randomness: randomness.unwrap_or(none) }))
+    })
+}
+
+fn with_generator(name: &str, overload: &str) -> Option<ffi::Randomness> {
+    let (name, overload) = (CString::new(name).ok()?, CString::new(overload).ok()?);
+    // SAFETY: both strings end in a zero byte.
+    let overload = unsafe { ffi::remat_operator_find(name.as_ptr(), overload.as_ptr()) };
+    // SAFETY: a handle that the shim found lives for ever.
+    let schema = (!overload.is_null()).then(|| unsafe { read_schema(overload) })?;
+    let argument = schema.arguments.iter().position(|argument| argument.is_generator)?;
+    Some(ffi::Randomness { overload, argument: argument as u32 })
+}
+
+/// # Safety
+///
+/// `op` points to a live operator handle.
+unsafe fn read_schema(op: *const ffi::OperatorHandle) -> Schema {
+    // SAFETY: the schema owns these strings, and outlives this call.
+    let text = |text: *const c_char| unsafe { CStr::from_ptr(text) }.to_string_lossy().into_owned();
+    let mut facts = MaybeUninit::uninit();
+    // SAFETY: the shim fills in every field.
+    let facts = unsafe {
+        ffi::remat_schema_facts(op, facts.as_mut_ptr());
+        facts.assume_init()
+    };
+    let argument = |index| {
+        let mut facts = MaybeUninit::uninit();
+        // SAFETY: the index is in range, and the shim fills in every field.
+        let facts = unsafe {
+            ffi::remat_argument_facts(op, index, facts.as_mut_ptr());
+            facts.assume_init()
+        };
+        let ffi::ArgumentFacts { name, is_written, is_generator } = facts;
+        Argument { name: text(name), is_written, is_generator }
+    };
+    Schema {
+        name: text(facts.name),
+        overload: text(facts.overload),
+        arguments: (0..facts.argument_count).map(argument).collect(),
+        makes_tensors: facts.tensor_results > facts.aliased_results,
+        is_standard: facts.core || facts.pointwise || facts.reduction,
+        is_seeded: facts.seeded,
+        has_dynamic_shape: facts.dynamic_shape,
+        changes_only_geometry: facts.inplace_view,
+        may_write_undeclared: facts.maybe_mutating,
+    }
+}
+
+/// An operator that has not run yet. Running it consumes this, so it runs at most once.
+pub(crate) struct Invocation<'a> {
+    raw: *mut ffi::Invocation,
+    description: &'static Description,
+    frame: PhantomData<&'a mut ffi::Invocation>,
+}
+
+/// An operator that has run.
+pub(crate) struct Outcome<'a>(&'a ffi::Invocation, *const ffi::Invocation);
+
+impl<'a> Invocation<'a> {
+    /// # Safety
+    ///
+    /// `raw` is the shim's invocation of this operator, which has not run and lives for `'a`.
+    pub(super) unsafe fn new(raw: *mut ffi::Invocation, description: &'static Description) -> Self {
+        Self { raw, description, frame: PhantomData }
+    }
+
+    fn head(&self) -> &ffi::Invocation {
+        // SAFETY: the invocation outlives `self`, and changes only when `self` is consumed.
+        unsafe { &*self.raw }
+    }
+
+    pub fn operator(&self) -> &'static Operator {
+        &self.description.operator
+    }
+
+    /// Its tensor arguments, with lists flattened.
+    pub fn inputs(&self) -> &[TensorFacts] {
+        // SAFETY: the invocation owns the array and the tensors, and the wrapper is transparent.
+        unsafe { super::array(self.head().inputs.cast(), self.head().input_count) }
+    }
+
+    pub fn device(&self) -> Device {
+        self.head().stream.device
+    }
+
+    pub fn sequence(&self) -> u64 {
+        self.head().sequence
+    }
+
+    /// An argument that is a number or a flag. Any other reads as NaN.
+    pub fn number(&self, argument: usize) -> f64 {
+        // SAFETY: the invocation is alive, and the shim checks the index.
+        unsafe { ffi::remat_invocation_number(self.raw, argument) }
+    }
+
+    /// Whether an input is a trainable weight or a view of one.
+    pub fn is_parameter(&self, input: usize) -> bool {
+        // SAFETY: the invocation is alive, and the index is in range.
+        input < self.inputs().len() && unsafe { ffi::remat_invocation_is_parameter(self.raw, input) }
+    }
+
+    pub fn requires_grad(&self, input: usize) -> bool {
+        // SAFETY: the invocation is alive, and the index is in range.
+        input < self.inputs().len() && unsafe { ffi::remat_invocation_requires_grad(self.raw, input) }
+    }
+
+    /// Keeps the write hook quiet about these inputs while the operator runs.
+    pub fn mute(&mut self, is_muted: impl Fn(&TensorFacts) -> bool) {
+        for index in 0..self.inputs().len() {
+            if is_muted(&self.inputs()[index]) {
+                // SAFETY: the index is in range, and `&mut self` excludes other borrows.
+                unsafe { (*self.head().inputs.add(index)).muted = true };
+            }
+        }
+    }
+
+    /// Runs the operator. `None` means that it threw, and the exception will reach its caller.
+    pub fn run(self) -> Option<Outcome<'a>> {
+        self.run_with(ptr::null_mut(), false)
+    }
+
+    /// Runs the operator and captures it, with its generator's state if it `is_random`.
+    pub fn run_captured(self, is_random: bool) -> Option<(Outcome<'a>, Call)> {
+        let mut call = ptr::null_mut();
+        let outcome = self.run_with(&raw mut call, is_random)?;
+        Some((outcome, Call(NonNull::new(call)?)))
+    }
+
+    fn run_with(self, call: *mut *mut ffi::Call, is_random: bool) -> Option<Outcome<'a>> {
+        let randomness = if is_random { &raw const self.description.randomness } else { ptr::null() };
+        // SAFETY: the operator has not run, and the invocation is left alone for the rest of `'a`.
+        unsafe {
+            let has_run = ffi::remat_invocation_run(self.raw, call, randomness);
+            has_run.then(|| Outcome(&*self.raw, self.raw))
+        }
+    }
+}
+
+impl Outcome<'_> {
+    /// Its tensor results, with lists flattened.
+    pub fn outputs(&self) -> &[TensorFacts] {
+        // SAFETY: the invocation owns the array and the tensors, and the wrapper is transparent.
+        unsafe { super::array(self.0.outputs.cast(), self.0.output_count) }
+    }
+
+    /// The stream that it ran on.
+    pub fn stream(&self) -> Stream {
+        self.0.stream
+    }
+
+    /// Reads an input as it is now.
+    pub fn input<R>(&self, input: usize, read: impl FnOnce(&TensorFacts) -> R) -> R {
+        assert!(input < self.0.input_count);
+        let mut facts = MaybeUninit::uninit();
+        // SAFETY: the index is in range, and the shim fills in every field.
+        let facts = unsafe {
+            ffi::remat_invocation_input(self.1, input, facts.as_mut_ptr());
+            facts.assume_init()
+        };
+        read(&TensorFacts(facts))
+    }
+}
+
+/// An operator call with everything but its inputs' storages.
+pub(crate) struct Call(NonNull<ffi::Call>);
+
+// SAFETY: a call is immutable, and refers to no thread's state.
+unsafe impl Send for Call {}
+
+impl Call {
+    /// Runs it again, and returns the storages of its first `results` tensor results.
+    ///
+    /// Each input holds the value that it held in forward. There are none for an operator that
+    /// reads only its inputs' geometry.
+    pub fn replay(&self, inputs: &[Storage], results: usize) -> Result<Results, Failure> {
+        // SAFETY: `self` owns a live call.
+        let expected = unsafe { ffi::remat_call_input_count(self.0.as_ptr()) };
+        assert!(inputs.is_empty() || inputs.len() == expected);
+        let raw: SmallVec<[_; 6]> = (0..expected)
+            .map(|index| inputs.get(index).map_or(ptr::null_mut(), |input| input.0.as_ptr()))
+            .collect();
+        let mut outputs = SmallVec::<[_; 4]>::from_elem(ptr::null_mut(), results);
+        // SAFETY: both arrays have the lengths that the shim expects.
+        let succeeded = unsafe {
+            ffi::remat_call_replay(self.0.as_ptr(), raw.as_ptr(), outputs.as_mut_ptr(), results)
+        };
+        let outputs = outputs.into_iter().map(|raw| NonNull::new(raw).map(Storage)).collect();
+        check(succeeded).map(|()| outputs)
+    }
+}
+
+pub(crate) type Results = SmallVec<[Option<Storage>; 4]>;
+
+impl Drop for Call {
+    fn drop(&mut self) {
+        // SAFETY: `self` owns the call.
+        unsafe { ffi::remat_call_release(self.0.as_ptr()) }
+    }
+}

@@ -1,0 +1,91 @@
+//! Devices, streams and events. tch cannot name every device, so these come from libtorch itself.
+
+use std::fmt;
+use std::ptr::NonNull;
+
+use super::{Failure, check, check_pointer, ffi};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[repr(C)]
+pub(crate) struct Device {
+    kind: i8,
+    index: i8,
+}
+
+impl Device {
+    pub const CPU: Self = Self { kind: 0, index: -1 };
+
+    pub fn is_cpu(self) -> bool {
+        self.kind == Self::CPU.kind
+    }
+}
+
+impl fmt::Display for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut text = [0; 64];
+        // SAFETY: the shim writes at most `text.len()` bytes.
+        let length = unsafe { ffi::remat_device_name(*self, text.as_mut_ptr(), text.len()) };
+        f.write_str(&String::from_utf8_lossy(&text[..length]))
+    }
+}
+
+/// A queue of work on a device. The CPU has exactly one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(C)]
+pub(crate) struct Stream {
+    id: i64,
+    pub device: Device,
+}
+
+impl Stream {
+    pub fn current(device: Device) -> Result<Self, Failure> {
+        let mut stream = Self { id: 0, device };
+        check(ffi::remat_stream_current(device, &mut stream)).map(|()| stream)
+    }
+
+    pub fn create(device: Device) -> Result<Self, Failure> {
+        let mut stream = Self { id: 0, device };
+        check(ffi::remat_stream_create(device, &mut stream)).map(|()| stream)
+    }
+
+    /// Runs `body` with this as its device's current stream.
+    pub fn run<R>(mut self, body: impl FnOnce() -> Result<R, Failure>) -> Result<R, Failure> {
+        if self.device.is_cpu() {
+            return body();
+        }
+        check(ffi::remat_stream_exchange(&mut self))?;
+        let result = body();
+        check(ffi::remat_stream_exchange(&mut self))?;
+        result
+    }
+
+    /// Makes this stream's later work wait for an event. The host does not wait.
+    pub fn wait_for(self, event: &Event) -> Result<(), Failure> {
+        // SAFETY: `event` owns a live event.
+        check(unsafe { ffi::remat_event_block(event.0.as_ptr(), self) })
+    }
+
+    /// An event that is done once the work queued so far is.
+    pub fn mark(self) -> Result<Event, Failure> {
+        check_pointer(ffi::remat_event_record(self)).map(Event)
+    }
+}
+
+pub(crate) struct Event(NonNull<ffi::Event>);
+
+// SAFETY: an event may be used from any thread, by one at a time.
+unsafe impl Send for Event {}
+
+impl Event {
+    pub fn is_done(&self) -> bool {
+        // SAFETY: `self` owns a live event.
+        unsafe { ffi::remat_event_is_done(self.0.as_ptr()) }
+    }
+}
+
+impl Drop for Event {
+    fn drop(&mut self) {
+        // SAFETY: `self` owns the event.
+        unsafe { ffi::remat_event_release(self.0.as_ptr()) }
+    }
+}

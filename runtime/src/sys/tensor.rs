@@ -1,0 +1,76 @@
+//! What the shim tells about a tensor.
+
+use std::mem::MaybeUninit;
+
+use tch::{Kind, Tensor};
+
+use super::{Device, StorageRef, ffi};
+
+/// Only ever seen by reference, while the tensor that it describes is alive and unchanged.
+#[repr(transparent)]
+pub(crate) struct TensorFacts(pub(super) ffi::TensorFacts);
+
+impl TensorFacts {
+    pub fn of<R>(tensor: &Tensor, read: impl FnOnce(&Self) -> R) -> R {
+        let mut facts = MaybeUninit::uninit();
+        // SAFETY: a tch tensor points to an `at::Tensor`, and the shim fills in every field.
+        let facts = unsafe {
+            ffi::remat_tensor_facts(tensor.as_ptr().cast(), facts.as_mut_ptr());
+            facts.assume_init()
+        };
+        read(&Self(facts))
+    }
+
+    /// `None` for an unusual tensor: one that is more than a strided view of a storage.
+    pub fn storage(&self) -> Option<StorageRef<'_>> {
+        // SAFETY: the tensor keeps its storage alive.
+        unsafe { StorageRef::new(self.0.storage) }
+    }
+
+    pub fn storage_bytes(&self) -> u64 {
+        self.0.storage_bytes
+    }
+
+    pub fn item_bytes(&self) -> u64 {
+        self.0.item_bytes.into()
+    }
+
+    pub fn shape(&self) -> &[i64] {
+        // SAFETY: the sizes belong to the tensor.
+        unsafe { super::array(self.0.sizes, self.0.rank as usize) }
+    }
+
+    pub fn device(&self) -> Device {
+        self.0.device
+    }
+
+    /// Whether it is one of the arguments that have a bit in `arguments`.
+    pub fn is_among(&self, arguments: u64) -> bool {
+        arguments.checked_shr(self.0.argument.into()).is_some_and(|bits| bits & 1 == 1)
+    }
+
+    pub fn is_watched(&self) -> bool {
+        self.0.watched
+    }
+
+    /// Whether its memory belongs to the user, as with `from_blob`.
+    pub fn is_borrowed(&self) -> bool {
+        self.0.borrowed
+    }
+
+    /// A type that tch cannot name reads as bytes.
+    pub fn kind(&self) -> Kind {
+        use Kind::*;
+        const BY_NUMBER: [Kind; 16] = [
+            Uint8, Int8, Int16, Int, Int64, Half, Float, Double, ComplexHalf, ComplexFloat,
+            ComplexDouble, Bool, QInt8, QUInt8, QInt32, BFloat16,
+        ];
+        match self.0.scalar_type {
+            23 => Float8e5m2,
+            24 => Float8e4m3fn,
+            25 => Float8e5m2fnuz,
+            26 => Float8e4m3fnuz,
+            number => BY_NUMBER.get(number as usize).copied().unwrap_or(Uint8),
+        }
+    }
+}
