@@ -14,6 +14,9 @@ use crate::tokens::mentions;
 /// rule also forbids our impls on `Box<T>` and `Pin<T>`.
 const POINTERS: [&str; 4] = ["Box", "Rc", "Arc", "Pin"];
 
+/// Types that many crates extend. The primitives, slices and tuples count too.
+const SHARED_TYPES: [&str; 4] = ["Option", "String", "Tensor", "Vec"];
+
 pub struct Block {
     /// The path of the runtime's `overlap` module.
     pub runtime: TokenStream,
@@ -41,6 +44,10 @@ impl Block {
         let is_doubtful = attributes.has_unknown
             // A parameter that only the trait names would be unconstrained in our impls.
             || block.mentions_parameter(&block.trait_path)
+            // So would a lifetime that only a bound names.
+            || item.generics.lifetimes().any(|param| {
+                !mentions(&item.self_ty, &[param.lifetime.ident.to_string()])
+            })
             // `Self::Item` in a bound has a meaning only in an impl of its own trait.
             || block.trait_path.is_some()
                 && (mentions(&item.generics, &["Self"])
@@ -72,11 +79,18 @@ impl Block {
 
     pub fn key_of(&self, signature: &Signature) -> u64 {
         let owner = match (&self.trait_path, signature.receiver()) {
+            (Some(path), _) if self.is_shared_type() => {
+                Owner::Extension(path.to_token_stream().to_string())
+            }
             (Some(path), _) => Owner::of_trait(path),
             (None, Some(_)) => Owner::Inherent,
             (None, None) => Owner::Associated,
         };
         owner.key(&signature.ident.unraw().to_string())
+    }
+
+    fn is_shared_type(&self) -> bool {
+        !self.type_name.starts_with(char::is_uppercase) || SHARED_TYPES.contains(&&*self.type_name)
     }
 
     pub fn name_of(&self, signature: &Signature) -> String {

@@ -13,6 +13,9 @@ pub enum Owner {
     /// A function with no receiver, which only `Self::name(..)` can call.
     Associated,
     Trait(String),
+    /// A trait on a type such as `str`, which no call looks up. Unrelated traits of one name often
+    /// meet there, and two methods under one key would make the call ambiguous.
+    Extension(String),
 }
 
 impl Owner {
@@ -31,6 +34,7 @@ impl Owner {
             Self::Inherent => "self",
             Self::Associated => "Self",
             Self::Trait(path) => path,
+            Self::Extension(path) => &format!("extension {path}"),
         };
         format!("{owner}.{method}").bytes().fold(0xcbf2_9ce4_8422_2325, |hash, byte| {
             (hash ^ u64::from(byte)).wrapping_mul(0x0100_0000_01b3)

@@ -4,7 +4,10 @@ use proc_macro2::{Ident, Span, TokenStream};
 use quote::{format_ident, quote};
 use syn::ext::IdentExt;
 use syn::visit_mut::{self, VisitMut};
-use syn::{Arm, Attribute, Expr, ExprCall, ExprMethodCall, Local, Pat, Stmt};
+use syn::{
+    Arm, Attribute, Expr, ExprCall, ExprGroup, ExprMethodCall, ExprParen, ExprReference, ExprUnary,
+    Local, Pat, Stmt, UnOp,
+};
 
 use super::block::Block;
 use super::key::{self, Owner};
@@ -68,28 +71,40 @@ impl VisitMut for Probes<'_> {
     fn visit_generic_argument_mut(&mut self, _: &mut syn::GenericArgument) {}
 
     fn visit_expr_mut(&mut self, expr: &mut Expr) {
-        match expr {
-            Expr::Closure(_) | Expr::Async(_) | Expr::Const(_) | Expr::Repeat(_) => {}
-            // A flag may choose between a checkpointed path and a plain one, so neither is followed.
-            Expr::If(branch) if !matches!(reach::bare(&branch.cond), Expr::Let(_)) => {}
-            Expr::MethodCall(call) => {
-                if let Some(probed) = self.method_call(call) {
-                    *expr = Expr::Verbatim(probed);
-                }
-            }
-            Expr::Call(call) => {
-                visit_mut::visit_expr_call_mut(self, call);
-                if let Some(probed) = self.associated_call(call) {
-                    *expr = Expr::Verbatim(probed);
-                }
-            }
-            _ => visit_mut::visit_expr_mut(self, expr),
+        if let Some(fill) = self.expression(expr) {
+            *expr = Expr::Verbatim(quote!(({ #fill #expr })));
         }
     }
 }
 
 impl Probes<'_> {
-    /// Gives the replacement for `call`, if it can be probed.
+    /// Probes the inside of `expr`, and gives the statement that must come before it, if any.
+    fn expression(&mut self, expr: &mut Expr) -> Option<TokenStream> {
+        match expr {
+            Expr::MethodCall(call) => self.method_call(call),
+            Expr::Call(call) => {
+                visit_mut::visit_expr_call_mut(self, call);
+                self.associated_call(call)
+            }
+            // A block under one of these would turn a hint about its type into a demand: `&{ f() }`
+            // rejects a `String` where `&f()` coerces to `&str`. So the block goes around them.
+            Expr::Reference(ExprReference { attrs, expr: operand, .. })
+            | Expr::Unary(ExprUnary { attrs, expr: operand, op: UnOp::Neg(_) | UnOp::Not(_) })
+            | Expr::Paren(ExprParen { attrs, expr: operand, .. })
+            | Expr::Group(ExprGroup { attrs, expr: operand, .. }) => {
+                attrs.iter_mut().for_each(|attribute| self.visit_attribute_mut(attribute));
+                self.expression(operand)
+            }
+            Expr::Closure(_) | Expr::Async(_) | Expr::Const(_) | Expr::Repeat(_) => None,
+            // A flag may choose between a checkpointed path and a plain one, so neither is followed.
+            Expr::If(branch) if !matches!(reach::bare(&branch.cond), Expr::Let(_)) => None,
+            _ => {
+                visit_mut::visit_expr_mut(self, expr);
+                None
+            }
+        }
+    }
+
     fn method_call(&mut self, call: &mut ExprMethodCall) -> Option<TokenStream> {
         // Decided first: a probed expression can no longer be inspected, nor written twice.
         let receiver = Receiver::classify(&call.receiver);
@@ -120,11 +135,11 @@ impl Probes<'_> {
         }
         let fill = self.fill_slot(&callee);
         if place.is_some() {
-            return Some(quote!(({ #fill #call })));
+            return Some(fill);
         }
         let original = &call.receiver;
         *call.receiver = Expr::Verbatim(quote!(({ let #value = #original; #fill #value })));
-        Some(quote!(#call))
+        None
     }
 
     /// The callee of `xs.apply(module)` and its kin, supposing that `xs` is a tensor.
@@ -154,7 +169,7 @@ impl Probes<'_> {
         }
     }
 
-    /// Gives the replacement for `Self::function(..)`.
+    /// Probes `Self::function(..)`.
     fn associated_call(&mut self, call: &ExprCall) -> Option<TokenStream> {
         let Expr::Path(function) = &*call.func else { return None };
         let segments: Vec<_> = function.path.segments.iter().collect();
@@ -166,8 +181,7 @@ impl Probes<'_> {
         let keys = [Owner::Associated.key(&name), Owner::Inherent.key(&name)];
         let runtime = self.runtime;
         let callee = self.first_found(&quote!(probe), &keys, &quote!(#runtime::any::<&Self>()));
-        let fill = self.fill_slot(&callee);
-        Some(quote!(({ #fill #call })))
+        Some(self.fill_slot(&callee))
     }
 
     fn first_found(&self, probe: &TokenStream, keys: &[u64], address: &TokenStream) -> TokenStream {

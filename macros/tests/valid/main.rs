@@ -11,6 +11,7 @@ mod large;
 mod shapes;
 mod silent;
 mod traps;
+mod unusual_impls;
 
 #[test]
 fn every_function_shape_keeps_its_meaning() {
@@ -25,6 +26,7 @@ fn every_key_reaches_the_runtime() {
 #[test]
 fn checking_for_overlaps_never_breaks_valid_code() {
     traps::run();
+    unusual_impls::run();
 }
 
 #[test]

@@ -270,6 +270,14 @@ impl Plain {
         xs
     }
 
+    fn coercions(&self, values: &[i32]) -> Option<Box<dyn fmt::Debug>> {
+        let cell = std::cell::RefCell::new(self.count);
+        let first = values.first();
+        let negated: i32 = -first.unwrap_or(&0);
+        let width = str::len(&self.count.to_string()) + u32::size(&cell.borrow());
+        Some(Box::new((negated, width)))
+    }
+
     fn constants(&self) -> usize {
         let bytes: [u8; "ab".len()] = [0; "ab".len()];
         bytes.len() + const { "a".len() } + self.size()
@@ -318,6 +326,7 @@ pub fn run() {
     assert_eq!(Convert::<u64>::convert(&plain), 2);
     assert_eq!(recurrent::Cell::step(&plain, 1), [0, 1]);
     assert_eq!(recurrent::Cell::double_width(&plain), 4);
+    assert!(plain.coercions(&[1]).is_some());
     assert_eq!(Packed(0, 3).square(), 9);
     assert_eq!(plain.generic(&plain).count() + plain.local_impl(), 5);
     plain.expected(&[Plain::default()].twice().twice());

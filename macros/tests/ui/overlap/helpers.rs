@@ -49,7 +49,7 @@ impl Model {
 
     #[checkpoint] // outer
     pub fn intermediate(&self, xs: &Tensor) -> Tensor {
-        self.stage.forward(xs)
+        Tensor::relu(&self.stage.forward(xs))
     }
 }
 
