@@ -1,0 +1,98 @@
+//! Activation checkpointing and swapping for programs that train with [`tch`].
+//!
+//! Put an attribute on a forward function, and what autograd would save there is recomputed in
+//! backward, or waits off the device. Results are bit-equal to the plain program's, and the
+//! function's body runs once.
+//!
+//! ```
+//! use remat::tch::{Device, Kind, Tensor, nn};
+//!
+//! struct Block {
+//!     up: nn::Linear,
+//!     down: nn::Linear,
+//! }
+//!
+//! impl Block {
+//!     #[remat::checkpoint]
+//!     fn forward(&self, x: &Tensor) -> Tensor {
+//!         x + x.apply(&self.up).gelu("none").apply(&self.down)
+//!     }
+//! }
+//!
+//! let store = nn::VarStore::new(Device::Cpu);
+//! let linear = |name, from, to| nn::linear(store.root() / name, from, to, Default::default());
+//! let block = Block { up: linear("up", 64, 256), down: linear("down", 256, 64) };
+//! let x = Tensor::randn([32, 64], (Kind::Float, Device::Cpu));
+//!
+//! let ((), report) = remat::profile(|| block.forward(&x).sum(Kind::Float).backward());
+//! println!("{report}");
+//! assert_eq!(report.regions()[0].recomputed_bytes, 2 * 32 * 256 * 4);
+//! ```
+//!
+//! | To | Use |
+//! |---|---|
+//! | recompute a call's values | [`checkpoint`], or [`Region::checkpoint`] |
+//! | move them off the device | [`swap`], or [`Region::swap`] |
+//! | shield part of a region | [`exclude`] |
+//! | let a file decide | [`region`] and [`Policy`] |
+//! | reject overlapping regions when compiling | [`check_overlap`] |
+//! | see where memory went | [`profile`] |
+
+// Each group imports only from those before it.
+// Plain data and pure functions:
+mod error;
+mod graph;
+mod plan;
+mod policy;
+mod report;
+mod selector;
+mod size;
+mod spec;
+
+// The bridge to libtorch:
+mod sys;
+
+// The engine:
+mod session;
+mod swap;
+mod tape;
+
+// What programs call:
+mod attribute;
+mod blocks;
+mod region;
+mod scope;
+mod wrap;
+
+use std::any::Any;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+pub use remat_macros::{check_overlap, checkpoint, exclude, region, swap};
+pub use tch;
+
+pub use crate::blocks::checkpoint_blocks;
+pub use crate::error::Error;
+pub use crate::policy::Policy;
+pub use crate::region::Region;
+pub use crate::report::{GroupReport, RegionReport, Report};
+pub use crate::scope::{Guard, profile};
+pub use crate::selector::{Decision, Selector, ValueInfo};
+pub use crate::tape::tag;
+pub use crate::wrap::{Wrap, WrapT};
+
+/// What the macros expand to. It may change in any release.
+#[doc(hidden)]
+pub mod __private {
+    pub use crate::attribute::{Keys, Site, overlap};
+    pub use crate::spec::Mode;
+}
+
+/// A panic in one step must not fail later ones, so poisoning is ignored.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn panic_message(panic: &dyn Any) -> &str {
+    let text = panic.downcast_ref::<String>().map(String::as_str);
+    text.or_else(|| panic.downcast_ref::<&str>().copied()).unwrap_or("a panic with no message")
+}

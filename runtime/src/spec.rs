@@ -52,6 +52,7 @@ impl fmt::Display for Location {
     }
 }
 
+pub(crate) type DecideFn = fn(&ValueInfo) -> Option<Decision>;
 pub(crate) type Decide = Arc<dyn Fn(&ValueInfo) -> Option<Decision> + Send + Sync>;
 
 #[derive(Clone, Default)]
@@ -76,6 +77,10 @@ impl Options {
         ]
         .into_iter()
         .filter_map(|(name, is_meaningless)| is_meaningless.then_some(name))
+    }
+
+    pub fn selectors(&self) -> impl Iterator<Item = &Selector> {
+        self.keep.iter().chain(&self.only).flatten()
     }
 
     /// These options, with `fallback` filling in the ones that are not set.

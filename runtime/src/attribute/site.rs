@@ -1,11 +1,10 @@
 //! The static description that an attribute leaves in a function.
 
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use super::name::default_name;
-use crate::scope::Guard;
-use crate::spec::{Location, Mode};
-use crate::{Decision, Region, ValueInfo, scope};
+use crate::scope::{self, Guard};
+use crate::spec::{DecideFn, Location, Mode, Options, Spec};
 
 /// The keys of one attribute, which the macro has already checked.
 pub struct Keys {
@@ -23,19 +22,41 @@ pub struct Keys {
     pub allow_nested: bool,
 }
 
-/// One annotated function. Its region is built on the first call that needs it.
+impl Keys {
+    fn spec(&self) -> Spec {
+        let selectors = |texts: &[&str]| {
+            texts.iter().map(|text| text.parse().expect("the macro checks selectors")).collect()
+        };
+        let name = || default_name((self.item_path)(), self.module_path);
+        Spec {
+            name: self.name.map_or_else(name, str::to_owned),
+            location: Location { file: self.file, line: self.line },
+            mode: self.mode,
+            options: Options {
+                keep: (!self.keep.is_empty()).then(|| selectors(self.keep)),
+                only: self.only.map(selectors),
+                group: self.group.map(str::to_owned),
+                budget: self.budget,
+                decide: None,
+            },
+            allow_nested: self.allow_nested,
+        }
+    }
+}
+
+/// One annotated function.
 pub struct Site {
     keys: Keys,
-    region: OnceLock<Region>,
+    spec: OnceLock<Arc<Spec>>,
 }
 
 impl Site {
     pub const fn new(keys: Keys) -> Self {
-        Self { keys, region: OnceLock::new() }
+        Self { keys, spec: OnceLock::new() }
     }
 
     /// `when` and `decide` come with each call, since they may name `self` or generic parameters.
-    pub fn enter(&self, when: bool, decide: Option<fn(&ValueInfo) -> Option<Decision>>) -> Guard {
-        unimplemented!()
+    pub fn enter(&self, when: bool, decide: Option<DecideFn>) -> Guard {
+        scope::enter(self.spec.get_or_init(|| Arc::new(self.keys.spec())), when, decide)
     }
 }

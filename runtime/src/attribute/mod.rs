@@ -1,0 +1,7 @@
+//! What the attributes' expansions call.
+
+mod name;
+pub mod overlap;
+mod site;
+
+pub use site::{Keys, Site};

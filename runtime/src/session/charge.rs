@@ -1,0 +1,145 @@
+//! Follows each value that remat holds, from when it takes it until it lets go.
+
+use std::sync::{Arc, Weak};
+
+use rustc_hash::FxHashMap;
+
+use super::{Account, Session};
+use crate::selector::ValueInfo;
+use crate::sys::{Storage, StorageId, WeakStorage};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Place {
+    Kept,
+    Recomputed,
+    Swapped,
+    Gone,
+}
+
+/// Puts a value's bytes on a region's account for as long as it lives.
+pub(crate) struct Charge {
+    account: Account,
+    holding: usize,
+}
+
+pub(super) struct Holding {
+    pub row: usize,
+    pub bytes: u64,
+    /// `None` for a recomputed value.
+    pub kept: Option<Kept>,
+}
+
+pub(super) struct Kept {
+    pub storage: WeakStorage,
+    pub charge: Weak<Charge>,
+    pub info: Option<Arc<ValueInfo>>,
+    pub reason: &'static str,
+    /// It was still held when its region ended.
+    pub is_for_backward: bool,
+    pub was_swapped: bool,
+}
+
+pub(super) struct Event {
+    pub seconds: f64,
+    pub cpu_bytes: i64,
+    /// On the fullest one.
+    pub accelerator_bytes: i64,
+    pub change: Option<(usize, Place)>,
+}
+
+#[derive(Default)]
+pub(super) struct Ledger {
+    pub holdings: Vec<Holding>,
+    pub events: Vec<Event>,
+    by_storage: FxHashMap<StorageId, usize>,
+}
+
+impl Session {
+    /// Adds a point to the timeline.
+    pub fn sample(&self) {
+        self.log(|log| self.add_event(&mut log.ledger, None));
+    }
+
+    fn add_event(&self, ledger: &mut Ledger, change: Option<(usize, Place)>) {
+        let used = self.accelerators.iter().map(|&(d, start)| d.read_allocator(false).now - start);
+        ledger.events.push(Event {
+            seconds: self.started.elapsed().as_secs_f64(),
+            cpu_bytes: self.meter.read().now,
+            accelerator_bytes: used.max().unwrap_or(0),
+            change,
+        });
+    }
+}
+
+impl Account {
+    fn open(&self, ledger: &mut Ledger, bytes: u64, place: Place) -> Arc<Charge> {
+        let holding = ledger.holdings.len();
+        ledger.holdings.push(Holding { row: self.row, bytes, kept: None });
+        self.session.add_event(ledger, Some((holding, place)));
+        Arc::new(Charge { account: self.clone(), holding })
+    }
+
+    /// Charges for a storage from forward. One that several regions hold is charged to the first.
+    pub fn keep(
+        &self,
+        storage: &Storage,
+        info: Option<Arc<ValueInfo>>,
+        reason: &'static str,
+    ) -> Option<Arc<Charge>> {
+        let mut result = None;
+        self.session.log(|log| {
+            let ledger = &mut log.ledger;
+            let known = ledger.by_storage.get(&storage.id());
+            result = known.and_then(|&known| ledger.holdings[known].kept.as_ref()?.charge.upgrade());
+            if result.is_none() {
+                let charge = result.insert(self.open(ledger, storage.bytes(), Place::Kept));
+                ledger.by_storage.insert(storage.id(), charge.holding);
+                ledger.holdings[charge.holding].kept = Some(Kept {
+                    storage: storage.downgrade(),
+                    charge: Arc::downgrade(charge),
+                    info,
+                    reason,
+                    is_for_backward: false,
+                    was_swapped: false,
+                });
+            }
+        });
+        result
+    }
+
+    /// Charges for the result of a replay.
+    pub fn recompute(&self, bytes: u64) -> Option<Arc<Charge>> {
+        let mut result = None;
+        self.session.log(|log| result = Some(self.open(&mut log.ledger, bytes, Place::Recomputed)));
+        result
+    }
+}
+
+impl Charge {
+    fn update(&self, update: impl FnOnce(&mut Kept)) {
+        self.account.session.log(|log| {
+            if let Some(kept) = &mut log.ledger.holdings[self.holding].kept {
+                update(kept);
+            }
+        });
+    }
+
+    /// Counts it among the region's kept or swapped bytes, rather than as a temporary.
+    pub fn confirm(&self) {
+        self.update(|kept| kept.is_for_backward = true);
+    }
+
+    pub fn move_to(&self, place: Place) {
+        if place == Place::Swapped {
+            self.update(|kept| kept.was_swapped = true);
+        }
+        let session = &self.account.session;
+        session.log(|log| session.add_event(&mut log.ledger, Some((self.holding, place))));
+    }
+}
+
+impl Drop for Charge {
+    fn drop(&mut self) {
+        self.move_to(Place::Gone);
+    }
+}
