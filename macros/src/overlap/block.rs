@@ -12,7 +12,17 @@ use crate::tokens::mentions;
 
 /// The runtime already looks through these, and would find two methods under one key. The orphan
 /// rule also forbids our impls on `Box<T>` and `Pin<T>`.
-const POINTERS: [&str; 4] = ["Box", "Rc", "Arc", "Pin"];
+const POINTERS: [&str; 9] = [
+    "Arc",
+    "Box",
+    "MutexGuard",
+    "Pin",
+    "Rc",
+    "Ref",
+    "RefMut",
+    "RwLockReadGuard",
+    "RwLockWriteGuard",
+];
 
 /// Types that many crates extend. The primitives, slices and tuples count too.
 const SHARED_TYPES: [&str; 4] = ["Option", "String", "Tensor", "Vec"];

@@ -1,11 +1,14 @@
 //! The copy of a method that is type-checked and never run.
 
-use proc_macro2::{Ident, TokenStream};
+use proc_macro2::TokenStream;
 use quote::{ToTokens, quote};
-use syn::{FnArg, GenericParam, ImplItemFn, PathArguments, ReceiverKind, Safety, Signature};
+use syn::{
+    FnArg, GenericParam, ImplItemFn, PathArguments, ReceiverKind, ReturnType, Safety, Signature,
+};
 
+use super::associated;
 use super::block::Block;
-use super::{associated, probes};
+use super::probes::{self, Probed};
 use crate::tokens::mentions;
 
 /// The length of the tuples that implement the runtime's `Calls`.
@@ -30,8 +33,8 @@ pub fn of(block: &Block, method: &ImplItemFn) -> Option<TokenStream> {
         return None;
     }
     let receiver = receiver(block, signature)?;
-    let (body, slots) = probes::insert(block, &method.block);
-    if slots.is_empty() {
+    let Probed { body, slots, callees } = probes::insert(block, &method.block);
+    if callees.is_empty() {
         return None;
     }
 
@@ -60,9 +63,12 @@ pub fn of(block: &Block, method: &ImplItemFn) -> Option<TokenStream> {
         let syn::PatType { attrs, pat, ty, .. } = argument;
         Some(quote!(#(#attrs)* let #pat: #ty = #runtime::any();))
     });
-    let output = &signature.output;
+    let output = match &signature.output {
+        ReturnType::Default => quote!(-> ()),
+        declared => declared.to_token_stream(),
+    };
     let any_receiver = signature.receiver().map(|_| quote!(#runtime::any(),));
-    let calls = tuples(runtime, &slots);
+    let calls = tuples(runtime, &callees);
 
     // `loop {}` makes the rest unreachable, and the borrow checker ignores unreachable code. So the
     // probes' borrows and the closure's captures cannot upset it.
@@ -79,7 +85,6 @@ pub fn of(block: &Block, method: &ImplItemFn) -> Option<TokenStream> {
             #[allow(unreachable_code, unused_variables, unused_imports, unused_mut)]
             #[allow(unused_assignments, unused_braces, unused_parens)]
             #head + use<'__remat, #(#captured),*> {
-                use #runtime::resolve::{Found as _, NotFound as _};
                 #import
                 #(let #slots = #runtime::Slot::OPEN;)*
                 #runtime::never_run(|| #output {
@@ -87,6 +92,7 @@ pub fn of(block: &Block, method: &ImplItemFn) -> Option<TokenStream> {
                     #(#arguments)*
                     #body
                 });
+                use #runtime::resolve::{Found as _, NotFound as _};
                 #calls
             }
         }
@@ -127,13 +133,13 @@ fn receiver(block: &Block, signature: &Signature) -> Option<TokenStream> {
     }
 }
 
-/// Nests the slots into tuples of [`TUPLE_LEN`], keeping their order.
-fn tuples(runtime: &TokenStream, slots: &[Ident]) -> TokenStream {
-    match slots {
-        [] => quote!(#runtime::Slot::UNUSED),
-        [slot] => quote!(#slot),
+/// Nests the callees into tuples of [`TUPLE_LEN`], keeping their order.
+fn tuples(runtime: &TokenStream, callees: &[TokenStream]) -> TokenStream {
+    match callees {
+        [] => quote!(#runtime::NoCall),
+        [callee] => callee.clone(),
         _ => {
-            let mut chunks = slots.chunks(slots.len().div_ceil(TUPLE_LEN));
+            let mut chunks = callees.chunks(callees.len().div_ceil(TUPLE_LEN));
             let parts = (0..TUPLE_LEN).map(|_| tuples(runtime, chunks.next().unwrap_or_default()));
             quote!((#(#parts),*))
         }

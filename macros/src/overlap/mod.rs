@@ -68,7 +68,7 @@ fn describe(block: &Block, method: &mut ImplItemFn) -> Option<TokenStream> {
         .role_as_outer(runtime)
         .filter(|_| copy.is_some())
         .and_then(|outer| check(block, method, &outer, span));
-    let calls = copy.unwrap_or_else(|| quote!(#runtime::Slot::UNUSED));
+    let calls = copy.unwrap_or_else(|| quote!(#runtime::NoCall));
 
     Some(quote! {
         #(#cfgs)*

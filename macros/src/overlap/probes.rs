@@ -1,41 +1,51 @@
-//! Rewriting a body so that each call leaves its callee's type in a slot.
+//! Rewriting a body so that each call leaves the type of its receiver in a slot.
+//!
+//! The slots are probed after the body, not at the calls. By then every type has been inferred,
+//! even that of a variable which starts as `None`.
 
 use proc_macro2::{Ident, Span, TokenStream};
-use quote::{format_ident, quote};
+use quote::{ToTokens, format_ident, quote};
 use syn::ext::IdentExt;
 use syn::visit_mut::{self, VisitMut};
 use syn::{
     Arm, Attribute, Expr, ExprCall, ExprGroup, ExprMethodCall, ExprParen, ExprReference, ExprUnary,
-    Local, Pat, Stmt, UnOp,
+    Pat, Stmt, UnOp,
 };
 
 use super::block::Block;
 use super::key::{self, Owner};
-use super::reach::{self, Receiver};
+use super::reach::{self, Applied, Receiver};
 use crate::tokens::mentions;
 
-/// Gives the rewritten body, and the slots that it fills.
-pub fn insert(block: &Block, body: &syn::Block) -> (syn::Block, Vec<Ident>) {
+/// A body, ready for type inference.
+pub struct Probed {
+    pub body: syn::Block,
+    /// Variables to declare before the body.
+    pub slots: Vec<Ident>,
+    /// An expression for each call, to go after the body. Its type names the method called.
+    pub callees: Vec<TokenStream>,
+}
+
+pub fn insert(block: &Block, body: &syn::Block) -> Probed {
     let mut probes = Probes {
         runtime: &block.runtime,
         own_trait: block.own_trait(),
         slots: Vec::new(),
+        callees: Vec::new(),
         under_cfg: false,
-        untyped: Vec::new(),
     };
     let mut body = body.clone();
     probes.visit_block_mut(&mut body);
-    (body, probes.slots)
+    Probed { body, slots: probes.slots, callees: probes.callees }
 }
 
 struct Probes<'a> {
     runtime: &'a TokenStream,
     own_trait: Option<Owner>,
     slots: Vec<Ident>,
+    callees: Vec<TokenStream>,
     /// A `#[cfg]` was met in this statement. A slot in code that it removes would get no type.
     under_cfg: bool,
-    /// Variables whose types may be inferred only after they are used, as in `let mut a = None`.
-    untyped: Vec<Ident>,
 }
 
 impl VisitMut for Probes<'_> {
@@ -53,15 +63,6 @@ impl VisitMut for Probes<'_> {
         let outer = self.under_cfg;
         visit_mut::visit_arm_mut(self, arm);
         self.under_cfg = outer;
-    }
-
-    fn visit_local_mut(&mut self, local: &mut Local) {
-        visit_mut::visit_local_mut(self, local);
-        if let Pat::Ident(binding) = &local.pat
-            && !local.init.as_ref().is_some_and(|init| mentions(&init.expr, &["self"]))
-        {
-            self.untyped.push(binding.ident.clone());
-        }
     }
 
     // These hold constants, or functions of their own: neither can use a slot.
@@ -84,7 +85,8 @@ impl Probes<'_> {
             Expr::MethodCall(call) => self.method_call(call),
             Expr::Call(call) => {
                 visit_mut::visit_expr_call_mut(self, call);
-                self.associated_call(call)
+                self.associated_call(call);
+                None
             }
             // A block under one of these would turn a hint about its type into a demand: `&{ f() }`
             // rejects a `String` where `&f()` coerces to `&str`. So the block goes around them.
@@ -108,9 +110,7 @@ impl Probes<'_> {
     fn method_call(&mut self, call: &mut ExprMethodCall) -> Option<TokenStream> {
         // Decided first: a probed expression can no longer be inspected, nor written twice.
         let receiver = Receiver::classify(&call.receiver);
-        let place = matches!(receiver, Some(Receiver::OwnField | Receiver::Place))
-            .then(|| call.receiver.clone());
-        let applied = self.applied_module(call);
+        let applied = Applied::recognize(call);
         let is_adaptor = reach::is_adaptor(call);
 
         visit_mut::visit_expr_method_call_mut(self, call);
@@ -118,45 +118,33 @@ impl Probes<'_> {
             self.adaptor_closure(argument);
         }
 
-        let receiver = receiver.filter(|_| !self.under_cfg)?;
-        let value = Ident::new("receiver", Span::mixed_site());
-        let address = match receiver {
-            Receiver::OwnField => quote!(&raw const #place),
-            Receiver::Place => quote!(&#place),
-            Receiver::Value => quote!(&#value),
+        let (slot, fill) = match receiver.filter(|_| !self.under_cfg)? {
+            Receiver::Place(place) => {
+                let slot = self.new_slot();
+                let fill = quote!(#slot.fill(&raw const #place););
+                (slot, Some(fill))
+            }
+            Receiver::Value => (self.pass_through_slot(&mut call.receiver), None),
         };
         let keys = key::of_method_call(&call.method.unraw().to_string(), self.own_trait.as_ref());
-        let mut callee = self.first_found(&quote!(probe), &keys, &address);
-        if let Some(module) = applied {
-            let runtime = self.runtime;
-            callee.extend(quote! {
-                .or((&#runtime::probe_tensor(#address)).remat_resolve().and(#module))
-            });
+        let mut callee = first_found(&slot, &quote!(probe), &keys);
+        if let Some(Applied { method, is_optional }) = applied {
+            let module = self.pass_through_slot(&mut call.args[0]);
+            let probe = if is_optional { quote!(probe_option) } else { quote!(probe) };
+            let forward = first_found(&module, &probe, &key::of_module_call(method));
+            callee.extend(quote!(.or((&#slot.probe_tensor()).remat_resolve().and(#forward))));
         }
-        let fill = self.fill_slot(&callee);
-        if place.is_some() {
-            return Some(fill);
-        }
-        let original = &call.receiver;
-        *call.receiver = Expr::Verbatim(quote!(({ let #value = #original; #fill #value })));
-        None
+        self.callees.push(callee);
+        fill
     }
 
-    /// The callee of `xs.apply(module)` and its kin, supposing that `xs` is a tensor.
-    fn applied_module(&self, call: &ExprMethodCall) -> Option<TokenStream> {
-        let (probe, method) = match call.method.to_string().as_str() {
-            "apply" => (quote!(probe), "forward"),
-            "apply_t" => (quote!(probe), "forward_t"),
-            "apply_opt" => (quote!(probe_option), "forward"),
-            "apply_opt_t" => (quote!(probe_option), "forward_t"),
-            _ => return None,
-        };
-        let module = call.args.first()?;
-        // Unlike a receiver, an argument need not have a known type yet, and a probe needs one.
-        if self.untyped.contains(reach::root(module)?) || mentions(module, &["into", "cfg"]) {
-            return None;
-        }
-        Some(self.first_found(&probe, &key::of_module_call(method), &quote!(&(#module))))
+    /// Rewrites `expr` to fill a new slot on its way.
+    fn pass_through_slot(&mut self, expr: &mut Expr) -> Ident {
+        let slot = self.new_slot();
+        let value = Ident::new("value", Span::mixed_site());
+        let fill = quote!(#slot.fill(&raw const #value););
+        *expr = Expr::Verbatim(quote!(({ let #value = #expr; #fill #value })));
+        slot
     }
 
     fn adaptor_closure(&mut self, argument: &mut Expr) {
@@ -170,32 +158,29 @@ impl Probes<'_> {
     }
 
     /// Probes `Self::function(..)`.
-    fn associated_call(&mut self, call: &ExprCall) -> Option<TokenStream> {
-        let Expr::Path(function) = &*call.func else { return None };
+    fn associated_call(&mut self, call: &ExprCall) {
+        let Expr::Path(function) = &*call.func else { return };
         let segments: Vec<_> = function.path.segments.iter().collect();
-        let [owner, name] = segments[..] else { return None };
+        let [owner, name] = segments[..] else { return };
         if owner.ident != "Self" || self.under_cfg {
-            return None;
+            return;
         }
         let name = name.ident.unraw().to_string();
         let keys = [Owner::Associated.key(&name), Owner::Inherent.key(&name)];
         let runtime = self.runtime;
-        let callee = self.first_found(&quote!(probe), &keys, &quote!(#runtime::any::<&Self>()));
-        Some(self.fill_slot(&callee))
+        let slot = quote!(#runtime::Slot::<Self>::OPEN);
+        self.callees.push(first_found(&slot, &quote!(probe), &keys));
     }
 
-    fn first_found(&self, probe: &TokenStream, keys: &[u64], address: &TokenStream) -> TokenStream {
-        let runtime = self.runtime;
-        let mut candidates =
-            keys.iter().map(|key| quote!((&#runtime::#probe::<#key, _>(#address)).remat_resolve()));
-        let first = candidates.next();
-        quote!(#first #(.or(#candidates))*)
-    }
-
-    fn fill_slot(&mut self, callee: &TokenStream) -> TokenStream {
+    fn new_slot(&mut self) -> Ident {
         let slot = format_ident!("__remat_slot{}", self.slots.len(), span = Span::mixed_site());
-        let statement = quote!(#slot.fill(#callee););
-        self.slots.push(slot);
-        statement
+        self.slots.push(slot.clone());
+        slot
     }
+}
+
+fn first_found(slot: &impl ToTokens, probe: &TokenStream, keys: &[u64]) -> TokenStream {
+    let mut candidates = keys.iter().map(|key| quote!((&#slot.#probe::<#key>()).remat_resolve()));
+    let first = candidates.next();
+    quote!(#first #(.or(#candidates))*)
 }

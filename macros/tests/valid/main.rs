@@ -6,6 +6,7 @@
 #![deny(missing_docs, missing_debug_implementations, unnameable_types)]
 #![allow(clippy::unused_self, reason = "many methods here are empty")]
 
+mod inference;
 mod keys;
 mod large;
 mod shapes;
@@ -26,6 +27,7 @@ fn every_key_reaches_the_runtime() {
 #[test]
 fn checking_for_overlaps_never_breaks_valid_code() {
     traps::run();
+    inference::run();
     unusual_impls::run();
 }
 

@@ -259,20 +259,14 @@ impl Plain {
         self.missing()
     }
 
-    fn inferred_late(&self) -> Tensor {
-        let mut previous = None;
-        let mut xs = Tensor;
-        for _ in 0..self.count {
-            xs = xs.apply_opt(&previous);
-            previous = Some(Self::default());
-        }
+    fn borrowed_names(&self) -> Tensor {
         Pixel.map(|xs| xs.relu().relu()).apply_opt(self);
-        xs
+        Tensor
     }
 
     fn coercions(&self, values: &[i32]) -> Option<Box<dyn fmt::Debug>> {
         let cell = std::cell::RefCell::new(self.count);
-        let first = values.first();
+        let first = values.get(1..)?.first();
         let negated: i32 = -first.unwrap_or(&0);
         let width = str::len(&self.count.to_string()) + u32::size(&cell.borrow());
         Some(Box::new((negated, width)))
@@ -305,7 +299,7 @@ impl Plain {
     }
 
     fn generic<M: Module>(&self, module: &M) -> impl Iterator<Item = Tensor> {
-        let xs = module.forward(&self.inferred_late());
+        let xs = module.forward(&self.borrowed_names());
         std::iter::once(xs)
     }
 

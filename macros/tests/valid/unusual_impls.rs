@@ -47,7 +47,19 @@ macro_rules! extension {
 extension!(first);
 extension!(second);
 
+trait Peek {
+    fn peek(&self) -> usize;
+}
+
+#[check_overlap]
+impl<T> Peek for std::cell::Ref<'_, T> {
+    fn peek(&self) -> usize {
+        size_of::<T>().pow(1)
+    }
+}
+
 pub fn run() {
+    assert_eq!(std::cell::RefCell::new(0_u8).borrow().peek(), 1);
     let text = String::from("ab");
     assert_eq!(Reader(text.as_str()).width(), 2);
     assert_eq!(first::Width::width(&text), second::Width::width(&text));

@@ -1,15 +1,13 @@
 //! The compile-time half of `#[check_overlap]`. Nothing here runs, or reaches a binary.
 //!
-//! For each method the macro emits a copy of its body with a [`probe`] at each call. Type inference
-//! turns each probe into an edge to the method called, or into nothing. The edges leave through
-//! an opaque return type, which carries the call graph across crates, and [`check`] walks that graph
-//! in a constant.
+//! For each method the macro emits a copy of its body with a [`Slot`] at each call. Type inference
+//! turns each slot into an edge to the method called, or into nothing. The edges leave through an
+//! opaque return type, which carries the call graph across crates, and [`check`] walks that graph in
+//! a constant.
 
 mod graph;
 mod message;
 mod probe;
 
-pub use graph::{Calls, Label, Method, Role, check};
-pub use probe::{
-    Lookup, Slot, any, check_key, never_run, probe, probe_option, probe_tensor, resolve,
-};
+pub use graph::{Calls, Label, Method, NoCall, Role, check};
+pub use probe::{Lookup, Slot, any, check_key, never_run, resolve};

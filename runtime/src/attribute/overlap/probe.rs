@@ -10,7 +10,7 @@ use std::ops::Neg;
 use std::rc::Rc;
 use std::sync::{Arc, MutexGuard, RwLockReadGuard, RwLockWriteGuard};
 
-use super::graph::{Call, Calls, Fuel, Method, NoCall, Role, check};
+use super::graph::{Call, Method, NoCall, Role, check};
 
 /// `Self` has a checked method under `KEY`, a hash of its name and of its trait's.
 pub trait Lookup<const KEY: u64, Id> {
@@ -39,20 +39,39 @@ pub struct Probe<T: ?Sized, const KEY: u64>(PhantomData<T>);
 pub struct OptionProbe<T: ?Sized, const KEY: u64>(PhantomData<T>);
 pub struct TensorProbe<T: ?Sized>(PhantomData<T>);
 
-/// Asks for the method `KEY` of `T`.
-pub fn probe<const KEY: u64, T: ?Sized>(_: *const T) -> Probe<T, KEY> {
-    Probe(PhantomData)
+/// Carries the type of a receiver out of the scope where it was inferred.
+pub struct Slot<T: ?Sized>(PhantomData<fn() -> *const T>);
+
+impl<T: ?Sized> Slot<T> {
+    /// A slot whose type may still have to be inferred.
+    pub const OPEN: Self = Self(PhantomData);
+
+    /// Fixes the type.
+    pub fn fill(self, _: *const T) {}
+
+    /// Asks for the method `KEY` of `T`.
+    pub fn probe<const KEY: u64>(self) -> Probe<T, KEY> {
+        Probe(PhantomData)
+    }
+
+    /// Asks for the method `KEY` of `M`, where `T` is `&Option<M>`.
+    pub fn probe_option<const KEY: u64>(self) -> OptionProbe<T, KEY> {
+        OptionProbe(PhantomData)
+    }
+
+    /// Asks whether `T` is a tensor, whose `apply` calls its argument. Another type's might not.
+    pub fn probe_tensor(self) -> TensorProbe<T> {
+        TensorProbe(PhantomData)
+    }
 }
 
-/// Asks for the method `KEY` of `M`, where `T` is `&Option<M>`.
-pub fn probe_option<const KEY: u64, T: ?Sized>(_: *const T) -> OptionProbe<T, KEY> {
-    OptionProbe(PhantomData)
+impl<T: ?Sized> Clone for Slot<T> {
+    fn clone(&self) -> Self {
+        *self
+    }
 }
 
-/// Asks whether `T` is a tensor, whose `apply` calls its argument. Another type's might not.
-pub fn probe_tensor<T: ?Sized>(_: *const T) -> TensorProbe<T> {
-    TensorProbe(PhantomData)
-}
+impl<T: ?Sized> Copy for Slot<T> {}
 
 /// The traits that must be in scope where a probe is resolved.
 pub mod resolve {
@@ -117,34 +136,6 @@ impl<T: ?Sized, Id> Call<T, Id> {
     pub fn or<C>(self, _: C) -> Self {
         self
     }
-}
-
-/// Carries the type of one call out of the scope where it was inferred.
-pub struct Slot<C>(PhantomData<fn() -> C>);
-
-impl<C> Slot<C> {
-    /// A slot whose type is still to be inferred.
-    pub const OPEN: Self = Self(PhantomData);
-
-    /// Fixes the type.
-    pub fn fill(self, _: C) {}
-}
-
-impl Slot<NoCall> {
-    /// Pads a tuple of calls.
-    pub const UNUSED: Self = Self::OPEN;
-}
-
-impl<C> Clone for Slot<C> {
-    fn clone(&self) -> Self {
-        *self
-    }
-}
-
-impl<C> Copy for Slot<C> {}
-
-impl<C: Calls> Calls for Slot<C> {
-    type Search<F: Fuel> = C::Search<F>;
 }
 
 /// Stands for a value in code that is type-checked and never run.

@@ -1,0 +1,122 @@
+//! Bodies whose types are inferred late, or only once: a probe must not get in the way.
+
+use std::marker::PhantomData;
+
+use remat::check_overlap;
+use remat::tch::Tensor;
+use remat::tch::nn::Module;
+
+#[derive(Clone, Copy, Default)]
+struct Unchecked;
+
+impl Module for Unchecked {
+    fn forward(&self, xs: &Tensor) -> Tensor {
+        xs.relu()
+    }
+}
+
+/// Its `apply` is not a tensor's, and decides the type of its argument.
+struct Settings;
+
+impl Settings {
+    fn apply(&self, _: Option<u8>) -> &Self {
+        self
+    }
+
+    fn apply_t(&self, _: &str, _: bool) {}
+}
+
+#[derive(Default)]
+struct Stack<T>(Vec<T>);
+
+struct Lazy<'a, F>(F, PhantomData<&'a ()>);
+
+#[check_overlap]
+impl<F: Fn() -> usize> Lazy<'_, F> {
+    fn get(&self) -> usize {
+        self.0().pow(1)
+    }
+}
+
+struct Owned<T>(T);
+
+#[check_overlap]
+impl<T: Copy + 'static> Owned<T> {
+    fn get(&self) -> T {
+        self.0
+    }
+}
+
+#[derive(Clone, Copy)]
+#[repr(C, packed)]
+struct Packed {
+    _tag: u8,
+    sizes: [u32; 1],
+}
+
+enum Only {
+    One(usize),
+}
+
+#[check_overlap]
+impl Only {
+    fn destructured(self) -> usize {
+        let inner;
+        Self::One(inner) = self;
+        inner.pow(1)
+    }
+}
+
+struct Model(usize);
+
+#[check_overlap]
+impl Model {
+    fn inferred_late(&self) -> Tensor {
+        let (mut previous, mut seen) = (None, Vec::new());
+        let mut xs = Tensor;
+        for _ in 0..self.0 {
+            xs = xs.apply_opt(&previous);
+            for layer in &seen {
+                xs = xs.apply(layer);
+            }
+            previous = Some(Unchecked);
+            seen.push(Unchecked);
+        }
+        (0..self.0).fold(None, |previous, _| {
+            xs = xs.apply_opt(&previous);
+            Some(Unchecked)
+        });
+        xs
+    }
+
+    fn inferred_from_the_call(&self, text: &String) {
+        Settings.apply(None).apply(text.parse().ok()).apply_t(text.as_ref(), true);
+        Settings.apply_t(text, true);
+        Stack::default().0.push(self.0);
+        let _ = None.into_iter().chain([self.0]);
+    }
+
+    #[allow(clippy::semicolon_if_nothing_returned)]
+    fn inferred_from_the_result(&self) {
+        (0..self.0).map(drop).collect()
+    }
+
+    fn callee_types(&self, text: &str) -> usize {
+        let length = text.len();
+        Lazy(|| length + self.0, PhantomData).get() + Owned("static").get().len()
+    }
+
+    fn packed(&self, other: Packed) -> u32 {
+        other.sizes[0].pow(1) + Some(other).filter(|_| self.0 > 0).unwrap().sizes[0].pow(1)
+    }
+}
+
+pub fn run() {
+    let model = Model(2);
+    model.inferred_late();
+    model.inferred_from_the_call(&"1".to_owned());
+    model.inferred_from_the_result();
+    assert_eq!(model.callee_types("a"), 9);
+    assert_eq!(model.packed(Packed { _tag: 0, sizes: [1] }), 2);
+    assert_eq!(Only::One(1).destructured(), 1);
+}
