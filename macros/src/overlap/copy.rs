@@ -2,22 +2,15 @@
 
 use proc_macro2::TokenStream;
 use quote::{ToTokens, quote};
-use syn::{
-    FnArg, GenericParam, ImplItemFn, PathArguments, ReceiverKind, ReturnType, Safety, Signature,
-};
+use syn::{FnArg, GenericParam, ImplItemFn, PathArguments, ReceiverKind, ReturnType, Signature};
 
-use super::associated;
 use super::block::Block;
+use super::copyable::is_copyable;
 use super::probes::{self, Probed};
 use crate::tokens::mentions;
 
 /// The length of the tuples that implement the runtime's `Calls`.
 const TUPLE_LEN: usize = 8;
-
-/// Words that make a body unfit to copy. A second copy of an impl or an exported item would clash
-/// with the first, and the two guards change what the calls after them mean.
-const UNCOPYABLE: [&str; 6] =
-    ["impl", "no_mangle", "export_name", "macro_export", "no_grad_guard", "enter"];
 
 /// Gives a function body whose type lists the calls in `method`, or `None` if none can be followed.
 ///
@@ -25,11 +18,7 @@ const UNCOPYABLE: [&str; 6] =
 /// `self`, and it cannot be inherent, since the type may be foreign.
 pub fn of(block: &Block, method: &ImplItemFn) -> Option<TokenStream> {
     let signature = &method.sig;
-    if !is_copyable(signature)
-        || may_imply_bounds(block, signature)
-        || block.trait_path.is_some() && !associated::suffice(&block.associated_types, method)
-        || mentions(&method.block, &UNCOPYABLE)
-    {
+    if !is_copyable(block, method) {
         return None;
     }
     let receiver = receiver(block, signature)?;
@@ -99,23 +88,6 @@ pub fn of(block: &Block, method: &ImplItemFn) -> Option<TokenStream> {
 
         <Self as __RematCopy>::__remat_calls(#any_receiver _this)
     })
-}
-
-/// A list of calls is a single type, so it cannot depend on a method's own type parameters.
-fn is_copyable(signature: &Signature) -> bool {
-    let generics = &signature.generics;
-    generics.params.len() == generics.lifetimes().count()
-        && generics.where_clause.is_none()
-        && signature.asyncness.is_none()
-        && matches!(signature.safety, Safety::Default)
-        && !mentions(signature, &["impl"])
-}
-
-/// An argument of type `&'a T` implies `T: 'a`, which the copy, having no arguments, would lack.
-fn may_imply_bounds(block: &Block, signature: &Signature) -> bool {
-    let inputs = signature.inputs.to_token_stream().to_string();
-    let parameters = block.generics.params.len() + signature.generics.params.len();
-    (block.is_generic() || parameters > 1) && inputs.replace("'_", "").contains('\'')
 }
 
 /// The receiver as a trait can declare it: with no `mut` binding and no named lifetime.

@@ -8,6 +8,7 @@ mod associated;
 mod attributes;
 mod block;
 mod copy;
+mod copyable;
 mod key;
 mod probes;
 mod reach;

@@ -3,6 +3,8 @@
 //! The slots are probed after the body, not at the calls. By then every type has been inferred,
 //! even that of a variable which starts as `None`.
 
+use std::mem;
+
 use proc_macro2::{Ident, Span, TokenStream};
 use quote::{ToTokens, format_ident, quote};
 use syn::ext::IdentExt;
@@ -33,6 +35,7 @@ pub fn insert(block: &Block, body: &syn::Block) -> Probed {
         slots: Vec::new(),
         callees: Vec::new(),
         under_cfg: false,
+        at_receiver: false,
     };
     let mut body = body.clone();
     probes.visit_block_mut(&mut body);
@@ -46,6 +49,8 @@ struct Probes<'a> {
     callees: Vec<TokenStream>,
     /// A `#[cfg]` was met in this statement. A slot in code that it removes would get no type.
     under_cfg: bool,
+    /// The next expression visited is the receiver of a method call.
+    at_receiver: bool,
 }
 
 impl VisitMut for Probes<'_> {
@@ -81,8 +86,9 @@ impl VisitMut for Probes<'_> {
 impl Probes<'_> {
     /// Probes the inside of `expr`, and gives the statement that must come before it, if any.
     fn expression(&mut self, expr: &mut Expr) -> Option<TokenStream> {
+        let is_receiver = mem::take(&mut self.at_receiver);
         match expr {
-            Expr::MethodCall(call) => self.method_call(call),
+            Expr::MethodCall(call) => self.method_call(call, is_receiver),
             Expr::Call(call) => {
                 visit_mut::visit_expr_call_mut(self, call);
                 self.associated_call(call);
@@ -107,12 +113,13 @@ impl Probes<'_> {
         }
     }
 
-    fn method_call(&mut self, call: &mut ExprMethodCall) -> Option<TokenStream> {
+    fn method_call(&mut self, call: &mut ExprMethodCall, is_chained: bool) -> Option<TokenStream> {
         // Decided first: a probed expression can no longer be inspected, nor written twice.
         let receiver = Receiver::classify(&call.receiver);
         let applied = Applied::recognize(call);
-        let is_adaptor = reach::is_adaptor(call);
+        let is_adaptor = reach::is_adaptor(call, is_chained);
 
+        self.at_receiver = true;
         visit_mut::visit_expr_method_call_mut(self, call);
         for argument in call.args.iter_mut().filter(|_| is_adaptor) {
             self.adaptor_closure(argument);

@@ -4,38 +4,20 @@ use proc_macro2::TokenStream;
 use quote::{ToTokens, quote};
 use syn::{Expr, ExprField, ExprIndex, ExprMethodCall, ExprUnary, UnOp};
 
-/// Methods of iterators and `Option` that take a closure.
-const ADAPTORS: [&str; 12] = [
-    "and_then",
-    "filter_map",
-    "flat_map",
-    "fold",
-    "for_each",
-    "map",
-    "map_or",
-    "map_or_else",
-    "rfold",
-    "scan",
-    "try_fold",
-    "try_for_each",
-];
+use crate::tokens::mentions;
 
-/// Methods that give an iterator or an `Option`, whose adaptors call a closure on this thread and
-/// accept one that captures.
-const ADAPTOR_SOURCES: [&str; 12] = [
-    "as_deref",
-    "as_deref_mut",
-    "as_mut",
-    "as_ref",
-    "chunks",
-    "get",
-    "into_iter",
-    "iter",
-    "iter_mut",
-    "values",
-    "values_mut",
-    "windows",
-];
+/// Methods of iterators and `Option` that call their closure before they return.
+const EAGER: [&str; 8] =
+    ["and_then", "fold", "for_each", "map_or", "map_or_else", "rfold", "try_fold", "try_for_each"];
+
+/// Methods of iterators that keep their closure for later.
+const LAZY: [&str; 4] = ["filter_map", "flat_map", "map", "scan"];
+
+// Methods that give an iterator or an `Option`, whose adaptors call a closure on this thread and
+// accept one that captures.
+const ITERATOR_SOURCES: [&str; 7] =
+    ["chunks", "into_iter", "iter", "iter_mut", "values", "values_mut", "windows"];
+const OPTION_SOURCES: [&str; 5] = ["as_deref", "as_deref_mut", "as_mut", "as_ref", "get"];
 
 /// How to learn the type of a receiver without changing it.
 pub enum Receiver {
@@ -117,19 +99,31 @@ impl Applied {
 
 /// Whether a closure passed to `call` is simply part of the body. Any other might run under
 /// `no_grad`, in another region, on another thread or never.
-pub fn is_adaptor(call: &ExprMethodCall) -> bool {
-    ADAPTORS.iter().any(|name| call.method == name) && has_adaptor_source(&call.receiver)
+///
+/// A lazy adaptor counts only if `is_chained` to another call. At the end of a chain its type may be
+/// declared, with a function pointer for the closure, which then cannot capture a slot.
+pub fn is_adaptor(call: &ExprMethodCall, is_chained: bool) -> bool {
+    let is_on_option = matches!(bare(&call.receiver),
+        Expr::MethodCall(source) if is_one_of(source, &OPTION_SOURCES));
+    (is_one_of(call, &EAGER) || is_one_of(call, &LAZY) && (is_chained || is_on_option))
+        && !mentions(&call.turbofish, &["fn"])
+        && has_adaptor_source(&call.receiver)
 }
 
 fn has_adaptor_source(receiver: &Expr) -> bool {
     match bare(receiver) {
         Expr::Range(_) => true,
         Expr::MethodCall(call) => {
-            ADAPTOR_SOURCES.iter().any(|name| call.method == name)
+            is_one_of(call, &ITERATOR_SOURCES)
+                || is_one_of(call, &OPTION_SOURCES)
                 || has_adaptor_source(&call.receiver)
         }
         _ => false,
     }
+}
+
+fn is_one_of(call: &ExprMethodCall, names: &[&str]) -> bool {
+    names.iter().any(|name| call.method == name)
 }
 
 /// Removes parentheses, visible or not.

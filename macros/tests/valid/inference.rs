@@ -67,6 +67,19 @@ impl Only {
     }
 }
 
+type Squares = std::iter::Map<std::ops::Range<usize>, fn(usize) -> usize>;
+
+macro_rules! implement_default {
+    ($name:ident) => {
+        #[allow(non_local_definitions)]
+        impl Default for $name {
+            fn default() -> Self {
+                Self(2)
+            }
+        }
+    };
+}
+
 struct Model(usize);
 
 #[check_overlap]
@@ -106,13 +119,23 @@ impl Model {
         Lazy(|| length + self.0, PhantomData).get() + Owned("static").get().len()
     }
 
+    fn function_pointer(&self) -> Squares {
+        (0..self.0).map(|n| n.pow(2))
+    }
+
+    fn impl_from_a_macro(&self) -> usize {
+        implement_default!(Model);
+        self.function_pointer().sum()
+    }
+
     fn packed(&self, other: Packed) -> u32 {
         other.sizes[0].pow(1) + Some(other).filter(|_| self.0 > 0).unwrap().sizes[0].pow(1)
     }
 }
 
 pub fn run() {
-    let model = Model(2);
+    let model = Model::default();
+    assert_eq!(model.impl_from_a_macro(), 1);
     model.inferred_late();
     model.inferred_from_the_call(&"1".to_owned());
     model.inferred_from_the_result();

@@ -63,6 +63,26 @@ impl Model {
             Choice::Skip => xs.relu(),
         }
     }
+
+    #[checkpoint] // outer
+    pub fn map(&self, xs: &Tensor) -> Vec<Tensor> {
+        assert!(!self.blocks.is_empty());
+        self.blocks.iter().map(|block| block.forward(xs)).collect()
+    }
+
+    #[checkpoint] // outer
+    pub fn option_map(&self, xs: &Tensor) -> Option<Tensor> {
+        self.optional.as_ref().map(|block| block.forward(xs))
+    }
+
+    #[checkpoint] // outer
+    pub fn inferred_late(&self, xs: &Tensor) {
+        let mut previous = None;
+        for _ in &self.blocks {
+            xs.apply_opt(&previous);
+            previous = Some(Block);
+        }
+    }
 }
 
 fn main() {}
