@@ -66,7 +66,10 @@ class Hooks final : public autograd::SavedVariableHooks {
       return at::Tensor(input).tensor_data();
     }
     StorageImpl* storage = handlers.unpack(pack_, changed);
-    if (storage == nullptr) throw_last_error();
+    if (storage == nullptr) {
+      if (const auto node = autograd::get_current_node()) last_error += " (needed by " + node->name() + ")";
+      throw_last_error();
+    }
     at::Tensor tensor = geometry_->over(c10::Storage(c10::intrusive_ptr<StorageImpl>::reclaim(storage)));
     if (!tensor.is_inference()) tensor.unsafeGetTensorImpl()->set_version_counter(counter_);
     return tensor;

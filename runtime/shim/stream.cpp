@@ -55,6 +55,10 @@ bool remat_event_is_done(const c10::Event* event) {
   return done;
 }
 
+void remat_event_synchronize(const c10::Event* event) {
+  guarded([&] { event->synchronize(); });
+}
+
 void remat_event_release(c10::Event* event) { delete event; }
 
 }  // extern "C"

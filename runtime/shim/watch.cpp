@@ -23,7 +23,8 @@ void disarm(StorageImpl& storage) {
 
 void arm(StorageImpl& storage) {
   disarm(storage);
-  if (!storage.has_materializer()) storage.set_materializer(&tripped);
+  // This throws only if another thread has armed it meanwhile.
+  guarded([&] { storage.set_materializer(&tripped); });
 }
 
 }  // namespace

@@ -129,6 +129,11 @@ impl Charge {
         self.update(|kept| kept.is_for_backward = true);
     }
 
+    /// Takes back a move to the host that turned out to fail.
+    pub fn never_left(&self) {
+        self.update(|kept| kept.was_swapped = false);
+    }
+
     pub fn move_to(&self, place: Place) {
         if place == Place::Swapped {
             self.update(|kept| kept.was_swapped = true);

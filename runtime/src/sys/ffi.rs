@@ -124,6 +124,7 @@ unsafe extern "C" {
     pub safe fn remat_event_record(stream: Stream) -> *mut Event;
     pub fn remat_event_block(event: *const Event, stream: Stream) -> bool;
     pub fn remat_event_is_done(event: *const Event) -> bool;
+    pub fn remat_event_synchronize(event: *const Event);
     pub fn remat_event_release(event: *mut Event);
 
     pub fn remat_call_release(call: *mut Call);

@@ -81,6 +81,11 @@ impl Storage {
         unsafe { ffi::remat_watch_arm(self.0.as_ptr()) }
     }
 
+    pub fn is_watched(&self) -> bool {
+        // SAFETY: `self` keeps the storage alive.
+        unsafe { ffi::remat_storage_is_watched(self.0.as_ptr()) }
+    }
+
     pub fn unwatch(&self) {
         // SAFETY: `self` keeps the storage alive.
         unsafe { ffi::remat_watch_disarm(self.0.as_ptr()) }
@@ -88,9 +93,7 @@ impl Storage {
 
     /// The same memory, such that taking a pointer to it does not call the write hook.
     pub fn unwatched(self) -> Result<Self, Failure> {
-        // SAFETY: `self` keeps the storage alive.
-        let is_watched = unsafe { ffi::remat_storage_is_watched(self.0.as_ptr()) };
-        if is_watched { self.window(0, self.bytes()) } else { Ok(self) }
+        if self.is_watched() { self.window(0, self.bytes()) } else { Ok(self) }
     }
 
     /// Part of this storage as a storage of its own, which keeps the whole alive.
@@ -123,7 +126,7 @@ impl Storage {
     /// nothing if it was allocated on that stream.
     pub fn note_use_on(&self, stream: Stream) -> Result<(), Failure> {
         // SAFETY: `self` keeps the storage alive.
-        check(unsafe { ffi::remat_storage_used_on(self.0.as_ptr(), stream) })
+        check(stream.device.is_cpu() || unsafe { ffi::remat_storage_used_on(self.0.as_ptr(), stream) })
     }
 
     /// Fills it with zeros. This is slow on an accelerator.

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::ptr::NonNull;
 
-use super::{Failure, check, check_pointer, ffi};
+use super::{Failure, Storage, check, check_pointer, ffi};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[repr(C)]
@@ -65,6 +65,18 @@ impl Stream {
         check(unsafe { ffi::remat_event_block(event.0.as_ptr(), self) })
     }
 
+    /// Makes this stream's later work wait for what is queued on another so far.
+    pub fn follow(self, other: Self) -> Result<(), Failure> {
+        if self == other { Ok(()) } else { self.wait_for(&other.mark()?) }
+    }
+
+    /// Makes a storage that this stream has filled safe to use on its device's current stream.
+    pub fn hand_over(self, storage: &Storage) -> Result<(), Failure> {
+        let current = Self::current(self.device)?;
+        current.follow(self)?;
+        storage.note_use_on(current)
+    }
+
     /// An event that is done once the work queued so far is.
     pub fn mark(self) -> Result<Event, Failure> {
         check_pointer(ffi::remat_event_record(self)).map(Event)
@@ -80,6 +92,11 @@ impl Event {
     pub fn is_done(&self) -> bool {
         // SAFETY: `self` owns a live event.
         unsafe { ffi::remat_event_is_done(self.0.as_ptr()) }
+    }
+
+    pub fn block_host(&self) {
+        // SAFETY: `self` owns a live event.
+        unsafe { ffi::remat_event_synchronize(self.0.as_ptr()) }
     }
 }
 

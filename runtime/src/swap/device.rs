@@ -1,0 +1,128 @@
+//! From an accelerator to pinned host memory, on a side stream. The host never waits.
+//!
+//! Two waits order each copy. The side stream waits for the compute stream before it starts: the
+//! value must be written, or the target's memory no longer in use. The compute stream waits for
+//! the side stream before the buffer is freed or read.
+
+use std::sync::Arc;
+
+use super::extents::{Extent, Extents, Room, aligned, parts};
+use super::group::Group;
+use super::transport::{Direction, Transfer, Transport};
+use crate::sys::{Event, Failure, Storage, Stream};
+
+/// libtorch rounds pinned memory up to a power of two, so slabs have such sizes.
+const SMALLEST_SLAB: u64 = 64 << 10;
+const LARGEST_SLAB: u64 = 32 << 20;
+
+pub(super) struct Pinned {
+    group: Arc<Group>,
+    side: Option<Stream>,
+    slabs: Vec<Storage>,
+    extents: Extents,
+}
+
+impl Pinned {
+    pub fn new(group: Arc<Group>) -> Self {
+        Self { group, side: None, slabs: Vec::new(), extents: Extents::default() }
+    }
+
+    /// Adds a slab towards `missing` bytes, unless the host limit has no room for them all.
+    fn grow(&mut self, missing: u64) -> Result<(), Failure> {
+        let wanted = missing.next_power_of_two().clamp(SMALLEST_SLAB, LARGEST_SLAB);
+        let claimed = self.group.claim(missing, wanted.max(missing))?;
+        let bytes = 1 << claimed.min(wanted).ilog2();
+        let slab = Storage::allocate_pinned(bytes);
+        self.group.give_back(claimed - if slab.is_ok() { bytes } else { 0 });
+        self.slabs.push(slab.map_err(|cause| format!("it cannot allocate pinned memory: {cause}"))?);
+        self.extents.add(Extent { slab: self.slabs.len() - 1, start: 0, bytes });
+        Ok(())
+    }
+}
+
+impl Transport for Pinned {
+    fn fuse_below(&self) -> u64 {
+        4 << 20
+    }
+
+    fn allocations(&self) -> u64 {
+        self.slabs.len() as u64
+    }
+
+    fn reserve(&mut self, bytes: u64) -> Result<Room, Failure> {
+        let bytes = aligned(bytes);
+        while self.extents.free_bytes() < bytes {
+            self.grow(bytes - self.extents.free_bytes())?;
+        }
+        Ok(self.extents.take(bytes))
+    }
+
+    fn free(&mut self, room: Room) {
+        room.into_iter().for_each(|extent| self.extents.add(extent));
+    }
+
+    fn start(
+        &mut self,
+        direction: Direction,
+        buffer: &Storage,
+        room: &Room,
+        compute: Stream,
+    ) -> Result<Box<dyn Transfer>, Failure> {
+        let side = match self.side {
+            Some(side) => side,
+            None => *self.side.insert(Stream::create(compute.device)?),
+        };
+        let mut copy = QueuedCopy { buffer: buffer.clone(), compute, side, done: None };
+        side.follow(compute)?;
+        side.run(|| {
+            parts(room, buffer.bytes()).try_for_each(|(Extent { slab, start, .. }, part)| {
+                let (slab, on_host) = (&self.slabs[slab], start..start + part.end - part.start);
+                match direction {
+                    Direction::Out => slab.copy_from(start, buffer, part),
+                    Direction::Back => buffer.copy_from(part.start, slab, on_host),
+                }
+            })
+        })?;
+        copy.done = Some(side.mark()?);
+        Ok(Box::new(copy))
+    }
+}
+
+impl Drop for Pinned {
+    fn drop(&mut self) {
+        // The slabs must outlive the copies that use them.
+        if let Some(Ok(done)) = self.side.map(Stream::mark) {
+            done.block_host();
+        }
+        self.group.give_back(self.slabs.iter().map(Storage::bytes).sum());
+    }
+}
+
+struct QueuedCopy {
+    buffer: Storage,
+    compute: Stream,
+    /// The last stream to use the buffer.
+    side: Stream,
+    done: Option<Event>,
+}
+
+impl Transfer for QueuedCopy {
+    fn is_done(&self) -> bool {
+        self.done.as_ref().is_none_or(Event::is_done)
+    }
+
+    fn finish(&mut self) -> Result<(), Failure> {
+        if let Some(done) = &self.done {
+            self.compute.wait_for(done)?;
+            self.side = self.compute;
+        }
+        Ok(())
+    }
+}
+
+impl Drop for QueuedCopy {
+    fn drop(&mut self) {
+        // This fails only on a device that has failed already, which the next operator reports.
+        let _ = self.buffer.note_use_on(self.side);
+    }
+}
