@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 fn mistakes_are_reported() {
     let cases = trybuild::TestCases::new();
     cases.compile_fail("tests/ui/*/*.rs");
+    cases.pass("tests/ui/fine_cells.rs");
     for twin in passing_twins() {
         cases.pass(twin);
     }

@@ -2,58 +2,7 @@
 
 use remat::tch::nn::Module;
 use remat::tch::{Tensor, no_grad, no_grad_guard};
-use remat::{check_overlap, checkpoint, exclude, exclude as opt_out, region, swap, take_log};
-
-struct Table;
-
-/// The cells of the overlap table that are fine, each named `inner_in_outer`.
-#[check_overlap]
-impl Table {
-    #[checkpoint]
-    fn checkpoint(&self) {}
-
-    #[swap]
-    fn swap(&self) {}
-
-    #[region]
-    fn region(&self) {}
-
-    #[exclude]
-    fn all_in_exclude(&self) {
-        self.checkpoint();
-        self.swap();
-        self.region();
-        self.exclude_in_exclude();
-    }
-
-    #[exclude]
-    fn exclude_in_exclude(&self) {}
-
-    #[checkpoint]
-    fn exclude_and_region_in_checkpoint(&self) {
-        self.all_in_exclude();
-        self.region();
-    }
-
-    #[swap]
-    fn all_but_swap_in_swap(&self) {
-        self.exclude_and_region_in_checkpoint();
-        self.all_in_exclude();
-        self.region();
-        self.allowed_swap_in_checkpoint();
-    }
-
-    #[checkpoint(allow_nested)]
-    fn allowed_swap_in_checkpoint(&self) {
-        self.swap();
-    }
-
-    #[region]
-    fn all_in_region(&self) {
-        self.checkpoint();
-        self.all_but_swap_in_swap();
-    }
-}
+use remat::{check_overlap, checkpoint, exclude as opt_out, take_log};
 
 struct Block;
 
@@ -63,6 +12,13 @@ impl Module for Block {
     fn forward(&self, xs: &Tensor) -> Tensor {
         xs.relu()
     }
+}
+
+#[check_overlap]
+impl Block {
+    /// `Option<Block>` has a method of this name too.
+    #[checkpoint]
+    fn is_some(&self) {}
 }
 
 struct Unannotated(Block);
@@ -118,7 +74,8 @@ impl<T: Module> Model<T> {
         self.without_gradients(xs);
         no_grad(|| self.block.forward(xs));
         Hidden.apply(&self.block).forward(xs);
-        assert!(self.optional.is_some());
+        let is_present = self.optional.is_some();
+        assert!(is_present);
     }
 
     #[checkpoint(when = self.fine_grained)]
@@ -213,7 +170,7 @@ impl<'a, T> View<'a, '_, T> {
 }
 
 pub fn run() {
-    Table.all_in_region();
+    Block.is_some();
     Tree(vec![Tree(Vec::new())]).root();
     Tree(Vec::new()).recursive_region();
     assert_eq!(View(&Holder(Some(Box::new(1))), &Block).inner().root(), 1);
