@@ -1,7 +1,9 @@
-//! The attributes of remat. Depend on `remat`, which re-exports them with examples.
+//! The attributes of remat. Depend on `remat`, which re-exports them.
 //!
 //! A region attribute goes through `args` (its keys), `item` (its function) and `expand`.
 //! `#[check_overlap]` is in `overlap`.
+//!
+//! The examples run against `tests/stand_in`, which has the names of `remat` and needs no libtorch.
 
 mod args;
 mod errors;
@@ -31,6 +33,24 @@ use crate::kind::Kind;
 /// | `crate = path` | The path of the `remat` crate, if it is renamed or re-exported. |
 ///
 /// The selectors are `"matmul"`, `"conv"`, `"attention"`, `"op:aten::NAME"` and `"tag:NAME"`.
+///
+/// # Example
+///
+/// ```
+/// use remat::tch::{Tensor, nn};
+///
+/// struct Mlp {
+///     up: nn::Linear,
+///     down: nn::Linear,
+/// }
+///
+/// impl Mlp {
+///     #[remat::checkpoint(when = train)]
+///     fn forward(&self, xs: &Tensor, train: bool) -> Tensor {
+///         xs.apply(&self.up).relu().apply(&self.down)
+///     }
+/// }
+/// ```
 #[proc_macro_attribute]
 pub fn checkpoint(args: TokenStream, item: TokenStream) -> TokenStream {
     expand::region(Kind::Checkpoint, args.into(), item.into()).into()
@@ -51,6 +71,17 @@ pub fn checkpoint(args: TokenStream, item: TokenStream) -> TokenStream {
 /// | `crate = path` | The path of the `remat` crate, if it is renamed or re-exported. |
 ///
 /// The selectors are `"matmul"`, `"conv"`, `"attention"`, `"op:aten::NAME"` and `"tag:NAME"`.
+///
+/// # Example
+///
+/// ```
+/// use remat::tch::{Tensor, nn};
+///
+/// #[remat::swap(group = "blocks")]
+/// fn mlp(xs: &Tensor, up: &nn::Linear, down: &nn::Linear) -> Tensor {
+///     xs.apply(up).relu().apply(down)
+/// }
+/// ```
 #[proc_macro_attribute]
 pub fn swap(args: TokenStream, item: TokenStream) -> TokenStream {
     expand::region(Kind::Swap, args.into(), item.into()).into()
@@ -66,6 +97,22 @@ pub fn swap(args: TokenStream, item: TokenStream) -> TokenStream {
 /// | `name = "router"` | The name in reports and policies. The default is `Type::method` or `function`. |
 /// | `when = train` | A `bool`, evaluated once before the body. It sees `self` and the arguments. |
 /// | `crate = path` | The path of the `remat` crate, if it is renamed or re-exported. |
+///
+/// # Example
+///
+/// ```
+/// use remat::tch::{Tensor, nn};
+///
+/// #[remat::checkpoint]
+/// fn block(xs: &Tensor, up: &nn::Linear, down: &nn::Linear) -> Tensor {
+///     costly(xs, up).relu().apply(down)
+/// }
+///
+/// #[remat::exclude]
+/// fn costly(xs: &Tensor, layer: &nn::Linear) -> Tensor {
+///     xs.apply(layer)
+/// }
+/// ```
 #[proc_macro_attribute]
 pub fn exclude(args: TokenStream, item: TokenStream) -> TokenStream {
     expand::region(Kind::Exclude, args.into(), item.into()).into()
@@ -79,6 +126,27 @@ pub fn exclude(args: TokenStream, item: TokenStream) -> TokenStream {
 /// |---|---|
 /// | `name = "block"` | The name in reports and policies. The default is `Type::method` or `function`. |
 /// | `crate = path` | The path of the `remat` crate, if it is renamed or re-exported. |
+///
+/// # Example
+///
+/// ```
+/// use remat::tch::{Tensor, nn};
+///
+/// #[remat::region(name = "mlp")]
+/// pub fn mlp(xs: &Tensor, up: &nn::Linear, down: &nn::Linear) -> Tensor {
+///     xs.apply(up).relu().apply(down)
+/// }
+/// ```
+///
+/// This policy file makes it a checkpoint:
+///
+/// ```toml
+/// version = 1
+///
+/// [[rule]]
+/// match = "mlp"
+/// mode = "checkpoint"
+/// ```
 #[proc_macro_attribute]
 pub fn region(args: TokenStream, item: TokenStream) -> TokenStream {
     expand::region(Kind::Region, args.into(), item.into()).into()
@@ -96,6 +164,32 @@ pub fn region(args: TokenStream, item: TokenStream) -> TokenStream {
 /// | Key | Meaning |
 /// |---|---|
 /// | `crate = path` | The path of the `remat` crate, if it is renamed or re-exported. |
+///
+/// # Example
+///
+/// This fails with `overlapping regions`, until the outer attribute is `#[checkpoint(allow_nested)]`
+/// or one of the two is removed:
+///
+/// ```compile_fail,E0080
+/// use remat::tch::{Tensor, nn};
+///
+/// struct Model {
+///     layers: Vec<nn::Linear>,
+/// }
+///
+/// #[remat::check_overlap]
+/// impl Model {
+///     #[remat::checkpoint]
+///     fn forward(&self, xs: &Tensor) -> Tensor {
+///         self.layer(1, &self.layer(0, xs))
+///     }
+///
+///     #[remat::checkpoint]
+///     fn layer(&self, index: usize, xs: &Tensor) -> Tensor {
+///         xs.apply(&self.layers[index]).relu()
+///     }
+/// }
+/// ```
 #[proc_macro_attribute]
 pub fn check_overlap(args: TokenStream, item: TokenStream) -> TokenStream {
     overlap::expand(args.into(), item.into()).into()

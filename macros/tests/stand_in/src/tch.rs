@@ -1,4 +1,4 @@
-//! The signatures of tch that `#[check_overlap]` knows about.
+//! The signatures of tch that `#[check_overlap]` knows about, or that the doc examples use.
 
 use std::ops::{Add, Neg};
 
@@ -68,6 +68,15 @@ pub fn no_grad_guard() -> NoGradGuard {
 
 pub mod nn {
     use super::Tensor;
+
+    #[derive(Debug)]
+    pub struct Linear;
+
+    impl Module for Linear {
+        fn forward(&self, xs: &Tensor) -> Tensor {
+            xs.relu()
+        }
+    }
 
     pub trait Module {
         fn forward(&self, xs: &Tensor) -> Tensor;
