@@ -16,9 +16,9 @@ dependencies.remat = { package = "remat-stand-in", path = "$macros/tests/stand_i
 workspace = {}
 EOF
 
-# Writes a model of $1 methods with ten calls each, and the attribute $2 on each impl. The methods
+# Prints a model of $1 methods with ten calls each, and the attribute $2 on each impl. The methods
 # form chains of five, and the first of each chain is a checkpoint.
-write_model() {
+print_model() {
     local methods=$1 attribute=$2 index child region
     echo 'use remat::tch::{Tensor, nn::Module};'
     echo '#[derive(Default)] struct Leaf;'
@@ -41,33 +41,52 @@ write_model() {
         echo "std::hint::black_box(Layer$index::default()).forward(&Tensor);"
     done
     echo '}'
-} >src/main.rs
+}
 
-# Prints the least processor time of five checks, in milliseconds.
+# Prints the processor time of one check of the model in the file $1, in milliseconds.
 check_time() {
     local TIMEFORMAT='%U %S'
-    cargo check --quiet
-    for _ in 1 2 3 4 5; do
-        touch src/main.rs
-        { time cargo check --quiet; } 2>&1
-    done | awk '{ printf "%d\n", ($1 + $2) * 1000 }' | sort -n | sed -n 1p
+    cp "$1" src/main.rs
+    { time cargo check --quiet; } 2>&1 | awk '{ printf "%d\n", ($1 + $2) * 1000 }'
 }
 
-code_size() {
+# Prints the bytes of code and data in a release binary of the model in the file $1.
+binary_size() {
+    cp "$1" src/main.rs
     cargo build --quiet --release
-    size -A target/release/model | awk '$1 == ".text" { print $2 }'
+    size target/release/model | awk 'NR == 2 { print $4 }'
 }
 
-for methods in 50 500; do
-    write_model "$methods" ''
-    plain=$(check_time)
-    write_model "$methods" '#[remat::check_overlap]'
-    checked=$(check_time)
-    echo "$methods methods: $plain ms plain, $checked ms checked," \
-        "$(((checked - plain) / methods)) ms a method"
+least() {
+    sort -n "$1" | sed -n 1p
+}
+
+sizes=(50 250 500)
+for methods in "${sizes[@]}"; do
+    print_model "$methods" '' >"plain$methods.rs"
+    print_model "$methods" '#[remat::check_overlap]' >"checked$methods.rs"
 done
 
-write_model 50 ''
-plain=$(code_size)
-write_model 50 '#[remat::check_overlap]'
-echo "release code: $plain bytes plain, $(code_size) bytes checked"
+# Builds the dependencies, which are not part of the cost.
+cp checked50.rs src/main.rs
+cargo check --quiet
+
+# The models take turns, so that other load on the machine falls on all of them alike.
+for _ in 1 2 3 4 5 6 7; do
+    for methods in "${sizes[@]}"; do
+        check_time "plain$methods.rs" >>"plain$methods.ms"
+        check_time "checked$methods.rs" >>"checked$methods.ms"
+    done
+done
+
+for methods in "${sizes[@]}"; do
+    plain=$(least "plain$methods.ms")
+    checked=$(least "checked$methods.ms")
+    tenths=$((10 * (checked - plain) / methods))
+    echo "$methods methods: $plain ms plain, $checked ms checked," \
+        "$((tenths / 10)).$((tenths % 10)) ms a method"
+done
+
+plain=$(binary_size plain50.rs)
+checked=$(binary_size checked50.rs)
+echo "release binary: $plain bytes plain, $checked bytes checked"
