@@ -1,6 +1,6 @@
 //! What an operator costs, from its shapes alone, so that plans repeat from run to run.
 
-use super::operators::Family;
+use super::operators::{Family, Operator};
 
 /// Reading or writing one element takes about as long as this many arithmetic operations.
 const PER_ELEMENT: u64 = 8;
@@ -8,6 +8,8 @@ const PER_ELEMENT: u64 = 8;
 const RANDOM_FACTOR: u64 = 8;
 /// Dispatching any operator takes about as long as this many arithmetic operations.
 const PER_CALL: u64 = 20_000;
+/// Swapping a byte, mostly in the background, costs about this many arithmetic operations.
+pub(crate) const PER_SWAPPED_BYTE: u64 = 16;
 
 pub(crate) fn elements(shape: &[i64]) -> u64 {
     shape.iter().fold(1, |count: u64, &size| count.saturating_mul(size.unsigned_abs()))
@@ -37,14 +39,40 @@ pub(crate) fn cost(flops: u64, touched_elements: u64, is_random: bool) -> u64 {
 }
 
 /// A guess at how many elements an operator will return, made before it runs.
-pub(crate) fn result_elements(family: Family, inputs: &[&[i64]]) -> u64 {
-    match (family, inputs) {
-        (Family::Matmul, [.., left, right]) => {
-            (elements(left) / from_end(left, 0).max(1)).saturating_mul(from_end(right, 0))
+///
+/// `number` reads an argument; a list of integers reads as their product.
+pub(crate) fn result_elements(operator: &Operator, inputs: &[&[i64]], number: impl Fn(usize) -> f64) -> u64 {
+    match (operator.family, operator.name.as_str(), inputs) {
+        (Family::Matmul, _, [.., left, right]) => {
+            let columns = if right.len() > 1 { from_end(right, 0) } else { 1 };
+            (elements(left) / from_end(left, 0).max(1)).saturating_mul(columns)
         }
-        (Family::Conv, [input @ [_, channels, ..], [filters, ..], ..]) => {
-            elements(input) / channels.unsigned_abs().max(1) * filters.unsigned_abs()
+        (Family::Conv, _, [input @ [_, channels, ..], [filters, per_filter, ..], ..]) => {
+            let places = elements(input) / channels.unsigned_abs().max(1);
+            let stride = (number(3) as u64).max(1);
+            match operator.is_transposed(number) {
+                true => places.saturating_mul(stride).saturating_mul(per_filter.unsigned_abs()),
+                false => (places / stride).saturating_mul(filters.unsigned_abs()),
+            }
+        }
+        (_, "aten::cat" | "aten::stack", _) => inputs.iter().map(|shape| elements(shape)).sum(),
+        (_, "aten::embedding", [table, indices]) => elements(indices).saturating_mul(from_end(table, 0)),
+        (_, name, [_]) if name.starts_with("aten::upsample") => 4 * elements(inputs[0]),
+        (_, _, []) => number(0) as u64,
+        _ if operator.is_pointwise => {
+            let rank = inputs.iter().map(|shape| shape.len()).max().unwrap_or(0);
+            let size = |back| inputs.iter().map(|shape| from_end(shape, back)).max().unwrap_or(1);
+            (0..rank).map(size).fold(1, u64::saturating_mul)
         }
         _ => inputs.iter().map(|shape| elements(shape)).max().unwrap_or(0),
+    }
+}
+
+/// Bytes that a kernel uses besides its inputs and results, in forward and in backward.
+pub(crate) fn workspace(operator: &Operator, on_cpu: bool, inputs: u64, results: u64) -> (u64, u64) {
+    match operator.family {
+        // oneDNN copies everything into a layout of its own, and back.
+        Family::Conv if on_cpu => (inputs.max(results), inputs + results),
+        _ => (0, operator.backward_temporaries * inputs.max(results)),
     }
 }

@@ -24,6 +24,8 @@ pub(crate) struct Value {
     pub producer: Option<OpId>,
     pub bytes: u64,
     pub needs: u32,
+    /// If its operator works in place: the value that was in its storage before.
+    pub overwrites: Option<ValueId>,
     /// While autograd has it saved: the innermost scope around all that saved it.
     pub saved_in: Option<ScopeId>,
     /// If it is the input of a nested checkpoint: the scope around that checkpoint.
@@ -37,6 +39,8 @@ pub(crate) struct Op {
     /// Autograd's next sequence number when it ran. Backward runs in falling order of these.
     pub sequence: u64,
     pub cost: u64,
+    /// Bytes that its kernel uses besides its inputs and results.
+    pub workspace: u64,
     pub needs: u32,
     pub outputs: Range<ValueId>,
     uses: Range<usize>,

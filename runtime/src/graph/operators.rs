@@ -12,6 +12,7 @@ pub(crate) struct Schema {
     pub makes_tensors: bool,
     /// Tagged core, pointwise or reduction: operators whose schemas PyTorch tests.
     pub is_standard: bool,
+    pub is_pointwise: bool,
     pub is_seeded: bool,
     pub has_dynamic_shape: bool,
     pub changes_only_geometry: bool,
@@ -87,6 +88,11 @@ const TRUSTED: &[&str] = &[
 /// Only their first result is defined to the last byte. The others are workspaces or padded.
 const SCRATCH_MAKERS: &[&str] =
     &["mkldnn_rnn_layer", "cudnn_batch_norm", "_embedding_bag", "_embedding_bag_forward_only"];
+/// Their gradients take several operators, with temporaries as large as their inputs.
+const LONG_FORMULAS: &[&str] = &[
+    "div", "pow", "sqrt", "rsqrt", "reciprocal", "erf", "sin", "cos", "abs", "log1p", "var", "std",
+    "linalg_vector_norm", "logsumexp", "maximum", "minimum", "clamp",
+];
 const RANDOM_FACTORIES: &[&str] =
     &["rand", "randn", "randint", "randperm", "rand_like", "randn_like", "randint_like"];
 const GENERATOR_OVERLOADS: &[(&str, &str)] = &[
@@ -110,6 +116,10 @@ pub(crate) struct Operator {
     pub is_trusted: bool,
     pub is_uninitialised: bool,
     pub has_scratch_results: bool,
+    /// It needs the one hook of its input's storage for itself.
+    pub takes_the_watch: bool,
+    pub is_pointwise: bool,
+    pub backward_temporaries: u64,
     /// One bit for each argument that it writes to.
     written: u64,
     /// A flag that switches the writes off when it is false.
@@ -162,6 +172,9 @@ impl Operator {
             is_trusted: own_name.is_some() && (is_known || is(BATCH_NORMS)),
             is_uninitialised: is(UNINITIALISED),
             has_scratch_results: is(SCRATCH_MAKERS) || family == Family::Attention,
+            takes_the_watch: base == "_lazy_clone",
+            is_pointwise: schema.is_pointwise,
+            backward_temporaries: if is(LONG_FORMULAS) { 2 } else { 0 },
             written,
             writes_if: position("training").filter(|_| is(BATCH_NORMS)),
             draws_if: position("dropout_p"),

@@ -99,6 +99,10 @@ impl Session {
         }
     }
 
+    pub fn has_policy(&self) -> bool {
+        !lock(&self.log).policies.is_empty()
+    }
+
     /// Notes that a policy is in force, and which of its rules decided a call.
     pub fn note_policy(&self, policy: &Policy, rule: Option<usize>) {
         self.log(|log| {

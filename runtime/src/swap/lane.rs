@@ -244,8 +244,7 @@ impl Lane {
                 self.returned.push((parcel.first_sequence, id));
             }
         }
-        // Beyond the window, values make room for those inside it.
-        self.finish_leaving(if self.pass.is_some() { 0 } else { u64::MAX });
+        self.finish_leaving(u64::MAX);
     }
 
     pub fn fetch(&mut self, id: ItemId, sequence: u64) -> Result<Storage, Failure> {

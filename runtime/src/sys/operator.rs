@@ -9,7 +9,7 @@ use std::sync::Mutex;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use super::{Device, Failure, Storage, Stream, TensorFacts, check, ffi};
+use super::{Device, Failure, Storage, StorageId, Stream, TensorFacts, check, ffi};
 use crate::graph::operators::{Argument, Draws, Operator, Schema};
 use crate::lock;
 
@@ -86,6 +86,7 @@ unsafe fn read_schema(op: *const ffi::OperatorHandle) -> Schema {
         arguments: (0..facts.argument_count).map(argument).collect(),
         makes_tensors: facts.tensor_results > facts.aliased_results,
         is_standard: facts.core || facts.pointwise || facts.reduction,
+        is_pointwise: facts.pointwise,
         is_seeded: facts.seeded,
         has_dynamic_shape: facts.dynamic_shape,
         changes_only_geometry: facts.inplace_view,
@@ -193,6 +194,20 @@ impl Outcome<'_> {
     /// The stream that it ran on.
     pub fn stream(&self) -> Stream {
         self.0.stream
+    }
+
+    fn earlier_inputs(&self) -> &[ffi::TensorFacts] {
+        // SAFETY: the invocation owns the array. Its pointers may be stale, and are not followed.
+        unsafe { super::array(self.0.inputs, self.0.input_count) }
+    }
+
+    pub fn had_input(&self, storage: StorageId) -> bool {
+        self.earlier_inputs().iter().any(|input| input.storage.addr() == storage.0)
+    }
+
+    pub fn has_input_on_another_accelerator(&self) -> bool {
+        let device = self.0.stream.device;
+        self.earlier_inputs().iter().any(|input| !input.device.is_cpu() && input.device != device)
     }
 
     /// Reads an input as it is now.

@@ -13,7 +13,7 @@ use super::{Device, Failure, Stream, check, check_pointer, ffi};
 
 /// A storage's identity. It is not reused while a strong or weak reference lives.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct StorageId(usize);
+pub(crate) struct StorageId(pub(super) usize);
 
 /// A strong reference, which keeps the memory.
 pub(crate) struct Storage(pub(super) NonNull<ffi::StorageImpl>);

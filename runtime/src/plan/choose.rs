@@ -1,0 +1,91 @@
+//! Searches for the tactics that recompute least within a budget.
+
+use std::sync::Arc;
+
+use super::memory::Limits;
+use super::simulate::{Call, Outcome, simulate};
+use super::trace::{Reserves, Trace};
+use super::victims::Tactics;
+use crate::graph::Graph;
+
+/// The search simulates at most this many operators, and at most so many for each in the trace.
+const MAX_WORK: usize = 60_000;
+const MAX_WORK_PER_STEP: usize = 600;
+/// The default first. A long trace has time for only the first few.
+const STARTS: [(f64, bool); 6] =
+    [(1.0, true), (0.01, false), (1.0, false), (0.1, true), (0.001, true), (0.1, false)];
+
+#[derive(Clone, Debug)]
+pub(crate) struct Plan {
+    pub tactics: Tactics,
+    /// If the budget cannot be met: the smallest that can.
+    pub smallest_budget: Option<u64>,
+}
+
+pub(crate) fn choose(graph: &Graph, trace: &Trace, reserves: &Reserves, limits: Limits) -> Plan {
+    let call = Call { graph, trace, reserves };
+    let (tactics, outcome) = search(&call, limits);
+    if outcome.peak <= limits.budget {
+        return Plan { tactics, smallest_budget: None };
+    }
+    // Found with the tactics of a first call, so that it works from the first call.
+    let tactics = Tactics::default();
+    let peak = |budget| simulate(&call, Limits { budget, ..limits }, &tactics).peak;
+    let (mut fails, mut works) = (limits.budget, outcome.peak);
+    while peak(works) > works {
+        (fails, works) = (works, works.saturating_mul(2));
+    }
+    while works - fails > 1 + works / 64 {
+        let middle = fails + (works - fails) / 2;
+        *if peak(middle) <= middle { &mut works } else { &mut fails } = middle;
+    }
+    Plan { tactics, smallest_budget: Some(works) }
+}
+
+pub(super) fn search(call: &Call, limits: Limits) -> (Tactics, Outcome) {
+    let rank = |outcome: &Outcome| (outcome.peak.max(limits.budget), outcome.added_cost);
+    let mut best = (Tactics::default(), simulate(call, limits, &Tactics::default()));
+    let mut work_left = MAX_WORK.min(MAX_WORK_PER_STEP * call.trace.steps.len());
+    // Returns whether they are better, or `None` when the search is over.
+    let mut attempt = |best: &mut (Tactics, Outcome), tactics: Tactics| {
+        if work_left == 0 || rank(&best.1) == (limits.budget, 0) {
+            return None;
+        }
+        let outcome = simulate(call, limits, &tactics);
+        work_left = work_left.saturating_sub(outcome.work + best.1.work / 8);
+        let is_better = rank(&outcome) < rank(&best.1);
+        if is_better {
+            *best = (tactics, outcome);
+        }
+        Some(is_better)
+    };
+    for &(spread, by_distance) in &STARTS[1..] {
+        attempt(&mut best, Tactics { spread, by_distance, ..Tactics::default() });
+    }
+
+    // Then one value at a time, largest first, for as long as that helps.
+    let values = &call.graph.values;
+    let mut order: Vec<usize> =
+        (0..values.len()).filter(|&v| values[v].producer.is_some() && values[v].needs > 0).collect();
+    order.sort_by_key(|&value| std::cmp::Reverse(values[value].bytes));
+    let changes = order.iter().flat_map(|&value| [(value, 1), (value, -1), (value, 0)]);
+    let mut since_better = 0;
+    for (value, bias) in changes.cycle() {
+        since_better += 1;
+        if since_better > 3 * order.len() {
+            break;
+        }
+        if best.0.bias(value) != bias {
+            let mut tactics = best.0.clone();
+            let biases = Arc::make_mut(&mut tactics.biases);
+            biases.resize(values.len(), 0);
+            biases[value] = bias;
+            match attempt(&mut best, tactics) {
+                None => break,
+                Some(true) => since_better = 0,
+                Some(false) => {}
+            }
+        }
+    }
+    best
+}

@@ -1,0 +1,97 @@
+//! What one call did to memory in forward, and what its backward will need besides values.
+
+use rustc_hash::FxHashMap;
+
+use super::memory::Wish;
+use crate::graph::ValueId;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Event {
+    /// The operator of this step is about to run.
+    Begin(usize),
+    Arrive(ValueId),
+    LetGo(ValueId, Wish),
+    /// The operator of this step has run.
+    End(usize),
+}
+
+/// One operator of forward, recorded or not.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Step {
+    /// Autograd's next sequence number when it ran, counted from the call's start.
+    pub sequence: u64,
+    /// The newest value once it had run.
+    pub position: ValueId,
+    pub result_bytes: u64,
+    pub workspace: u64,
+    /// What its backward allocates: its inputs' gradients, and temporaries.
+    pub backward_bytes: u64,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Trace {
+    pub events: Vec<Event>,
+    pub steps: Vec<Step>,
+    /// Each saved value, with the sequence number of the node that saves it. These never fall.
+    pub saves: Vec<(u64, ValueId)>,
+    /// For each value with a gradient: its bytes, and the steps during whose backward it waits.
+    gradients: FxHashMap<ValueId, (u64, std::ops::Range<usize>)>,
+}
+
+impl Trace {
+    /// The step `until` reads a value with a gradient, which the step `from` will consume.
+    pub fn note_gradient(&mut self, value: ValueId, bytes: u64, from: usize, until: usize) {
+        let (_, steps) = self.gradients.entry(value).or_insert((bytes, from..until));
+        steps.end = until;
+    }
+}
+
+/// What backward holds besides values, at one node.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Reserve {
+    pub position: ValueId,
+    /// Gradients that are waiting when the node asks for its values.
+    pub waiting: u64,
+    /// The most that comes on top of those, until the next node asks.
+    pub coming: u64,
+}
+
+/// By rising sequence number, for each node that saves something.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Reserves(Vec<(u64, Reserve)>);
+
+impl Reserves {
+    pub fn new(trace: &Trace) -> Self {
+        let mut changes = vec![0_i64; trace.steps.len() + 1];
+        for (bytes, steps) in trace.gradients.values() {
+            changes[steps.start] += *bytes as i64;
+            changes[steps.end] -= *bytes as i64;
+        }
+        let mut nodes: Vec<u64> = trace.saves.iter().map(|&(sequence, _)| sequence).collect();
+        nodes.dedup();
+        // Nodes that save nothing never call remat, so the one before them answers for them too.
+        let (mut steps, mut waiting) = (trace.steps.iter().zip(changes).peekable(), 0);
+        let mut reserve = Reserve::default();
+        let mut reserves = Vec::with_capacity(nodes.len() + 1);
+        for node in nodes.into_iter().chain([u64::MAX]) {
+            let mut most = 0;
+            while let Some((step, change)) = steps.next_if(|(step, _)| step.sequence <= node.saturating_add(1)) {
+                waiting += change;
+                most = most.max(waiting as u64 + step.backward_bytes);
+                reserve.position = step.position;
+                // Later steps with this number have no node of their own.
+                if step.backward_bytes > 0 {
+                    reserve.waiting = waiting as u64;
+                }
+            }
+            reserves.push((node, Reserve { coming: most.saturating_sub(reserve.waiting), ..reserve }));
+        }
+        Self(reserves)
+    }
+
+    /// For the node `sequence`, or with `u64::MAX` for those that run before any asks.
+    pub fn at(&self, sequence: u64) -> Reserve {
+        let index = self.0.partition_point(|&(node, _)| node < sequence);
+        self.0.get(index).map_or_else(Reserve::default, |&(_, reserve)| reserve)
+    }
+}

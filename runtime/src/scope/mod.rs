@@ -1,0 +1,155 @@
+//! The regions that a thread is in, and what the policy makes of each as it is entered.
+
+mod policies;
+
+use std::cell::RefCell;
+use std::fmt;
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+use policies::Policies;
+
+use crate::policy::Policy;
+use crate::report::Report;
+use crate::session::{self, warn_once};
+use crate::spec::{DecideFn, Mode, Spec};
+use crate::sys;
+use crate::tape::{self, Activation, Request};
+
+thread_local!(static STACK: RefCell<Stack> = const {
+    RefCell::new(Stack { entries: Vec::new(), calls: 0, policies: Policies::new() })
+});
+
+struct Stack {
+    /// Outermost first. Regions that are off are here too, since rules can name them in a path.
+    entries: Vec<Entry>,
+    calls: u64,
+    policies: Policies,
+}
+
+struct Entry {
+    spec: Arc<Spec>,
+    call: u64,
+    activation: Option<Box<Activation>>,
+}
+
+/// Keeps this thread inside a region, from [`Region::enter`](crate::Region::enter) until it is
+/// dropped. Dropping it also ends the regions that were entered after it.
+///
+/// ```
+/// let guard: remat::Guard = remat::Region::checkpoint("block").enter();
+/// drop(guard);
+/// ```
+#[must_use = "the region ends when its guard is dropped"]
+pub struct Guard {
+    call: u64,
+    stays_on_its_thread: PhantomData<*const ()>,
+}
+
+/// The policy in force for a call, and its rule that takes the call.
+type Ruling = (Policy, Option<usize>);
+
+pub(crate) fn enter(spec: &Arc<Spec>, when: bool, decide: Option<DecideFn>) -> Guard {
+    // Without gradients nothing is saved, but an exclude still shields operators from a checkpoint.
+    let has_gradients = sys::grad_is_enabled();
+    let counts = has_gradients || tape::is_active();
+    let is_profiled = counts && session::is_active();
+    let (call, is_on, ruling) = STACK.with_borrow_mut(|stack| {
+        let (mut mode, mut ruling) = (spec.mode, None);
+        if let Some(matcher) = counts.then(|| stack.policies.current()).flatten() {
+            let around = stack.entries.iter().map(|entry| entry.spec.name.as_str());
+            // Outside any region, calls are counted from the last backward.
+            let enclosing = stack.entries.last().map_or_else(|| !tape::passes_ended(), |entry| entry.call);
+            let rule = matcher.first_rule(&spec.name, around, enclosing);
+            let rules = &matcher.policy.0;
+            mode = rule.and_then(|rule| rules.rules[rule].mode).unwrap_or(mode);
+            mode = if rules.is_off { Mode::Named } else { mode };
+            let leaves_options = rule.is_some_and(|rule| rules.rules[rule].mode.is_none());
+            ruling = (is_profiled || leaves_options || (when && mode != Mode::Named)).then(|| (matcher.policy.clone(), rule));
+        }
+        let is_on = when && mode != Mode::Named && (has_gradients || (counts && mode == Mode::Exclude));
+        stack.calls += 1;
+        stack.entries.push(Entry { spec: spec.clone(), call: stack.calls, activation: None });
+        (stack.calls, is_on, ruling)
+    });
+    let guard = Guard { call, stays_on_its_thread: PhantomData };
+    let is_odd = || ruling.is_some() || spec.options.meaningless(spec.mode).next().is_some();
+    if is_on || (has_gradients && (is_profiled || is_odd())) {
+        let activation = activate(spec, is_on, decide, ruling).map(Box::new);
+        STACK.with_borrow_mut(|stack| stack.entries.last_mut().map(|entry| entry.activation = activation));
+    }
+    guard
+}
+
+#[inline(never)]
+fn activate(own: &Arc<Spec>, is_on: bool, decide: Option<DecideFn>, ruling: Option<Ruling>) -> Option<Activation> {
+    let mut spec = own.clone();
+    if let Some(decide) = decide {
+        Arc::make_mut(&mut spec).options.decide = Some(Arc::new(decide));
+    }
+    let rule = ruling.as_ref().and_then(|(policy, rule)| Some((&policy.0, (*rule)?)));
+    if let Some((rules, rule)) = rule {
+        spec = Arc::new(rules.rules[rule].apply(&spec));
+    }
+    let account = session::current().map(|session| {
+        ruling.iter().for_each(|(policy, rule)| session.note_policy(policy, *rule));
+        let described = rule.map(|(rules, rule)| rules.describe(rule));
+        match is_on {
+            true => session.note_call(&spec, described),
+            false => session.note_call(&Spec { mode: Mode::Named, ..Spec::clone(&spec) }, described),
+        }
+    });
+    for spec in [own, &spec] {
+        for option in spec.options.meaningless(spec.mode) {
+            warn_once((option, spec.location), account.as_ref(), || format!("`{option}` means nothing for {spec}"));
+        }
+    }
+    is_on.then(|| Activation::new(Request { spec, account, policy: ruling.map(|(policy, _)| policy) }))?
+}
+
+impl Drop for Guard {
+    fn drop(&mut self) {
+        // One at a time, and outside the borrow: ending a region may run a `decide` callback.
+        let pop = |stack: &RefCell<Stack>| stack.borrow_mut().entries.pop_if(|entry| entry.call >= self.call);
+        let is_open = |stack: &RefCell<Stack>| stack.borrow().entries.iter().rev().any(|entry| entry.call == self.call);
+        while STACK.try_with(is_open) == Ok(true) {
+            let entry = STACK.with(pop);
+            if entry.is_none_or(|entry| entry.call == self.call) {
+                break;
+            }
+        }
+    }
+}
+
+impl fmt::Debug for Guard {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Guard").finish_non_exhaustive()
+    }
+}
+
+/// Runs `step`, and reports its peak memory and what each region did.
+///
+/// It sees the regions that this thread enters and the CPU tensors that this thread allocates.
+/// An accelerator's figures are the whole process's, and its allocator's own peak is reset.
+///
+/// ```
+/// use remat::tch::{Device, Kind, Tensor};
+///
+/// let x = Tensor::randn([64, 64], (Kind::Float, Device::Cpu)).requires_grad_(true);
+/// let ((), report) = remat::profile(|| {
+///     let loss = remat::Region::checkpoint("block").run(|| x.sin().cos().sum(Kind::Float));
+///     loss.backward();
+/// });
+/// println!("{report}");
+/// ```
+pub fn profile<R>(step: impl FnOnce() -> R) -> (R, Report) {
+    session::run(|| {
+        let result = step();
+        // A step with no regions still reports the rules that matched nothing.
+        if let Some(session) = session::current().filter(|session| !session.has_policy()) {
+            let policy = STACK.with_borrow_mut(|stack| Some(stack.policies.current()?.policy.clone()));
+            policy.inspect(|policy| session.note_policy(policy, None));
+        }
+        result
+    })
+}
