@@ -1,5 +1,6 @@
 // The functions behind src/native.rs: parts of libtorch that tch does not expose.
 #include <ATen/CPUGeneratorImpl.h>
+#include <ATen/Context.h>
 #include <ATen/autocast_mode.h>
 #include <torch/csrc/autograd/custom_function.h>
 #include <torch/library.h>
@@ -120,6 +121,10 @@ const char* native_counted_double(const Tensor* input, Tensor** result) {
 
 const char* native_counted_calls(uint64_t* result) {
   return guarded([&] { *result = counted_calls; });
+}
+
+const char* native_use_deterministic_cudnn() {
+  return guarded([&] { at::globalContext().setDeterministicCuDNN(true); });
 }
 
 const char* native_lazy_clone(const Tensor* input, Tensor** result) {

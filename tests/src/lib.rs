@@ -1,4 +1,8 @@
-//! Test support: a simulated accelerator, and what tch cannot reach in libtorch.
+//! Test support: the oracle, the workloads, a simulated accelerator, and what tch cannot reach.
 
 pub mod native;
+pub mod oracle;
+pub mod programs;
 pub mod sim;
+pub mod target;
+pub mod workloads;

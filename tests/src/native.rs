@@ -52,6 +52,7 @@ unsafe extern "C" {
     fn native_autocast_leave(scope: *mut c_void) -> Status;
     fn native_counted_double(input: *const C_tensor, result: *mut *mut C_tensor) -> Status;
     fn native_counted_calls(result: *mut u64) -> Status;
+    safe fn native_use_deterministic_cudnn() -> Status;
     fn native_lazy_clone(input: *const C_tensor, result: *mut *mut C_tensor) -> Status;
     fn native_generator_new(beside: *const C_tensor, seed: u64, result: *mut *mut c_void)
     -> Status;
@@ -103,6 +104,30 @@ pub fn counted_double(input: &Tensor) -> Tensor {
 pub fn counted_calls() -> u64 {
     // SAFETY: the function writes the count.
     unsafe { output(|result| native_counted_calls(result)) }
+}
+
+/// Makes cuDNN choose kernels that give the same bits in every run.
+pub fn use_deterministic_cudnn() {
+    native_use_deterministic_cudnn().check();
+}
+
+/// A tensor over the memory of `tensor`, which libtorch does not know to be the same memory.
+///
+/// # Safety
+///
+/// `tensor` must outlive the result.
+pub unsafe fn alias_through_pointer(tensor: &Tensor) -> Tensor {
+    let (size, stride) = (tensor.size(), tensor.stride());
+    let start = tensor.data_ptr().cast_const().cast();
+    // SAFETY: the geometry is that of the memory's owner.
+    unsafe { Tensor::from_blob(start, &size, &stride, tensor.kind(), tensor.device()) }
+}
+
+/// Scales a tensor on a real device through its data pointer.
+pub fn scale_through_blob(tensor: &Tensor, factor: f32) {
+    // SAFETY: the alias ends with this function.
+    let mut alias = unsafe { alias_through_pointer(tensor) };
+    alias *= factor;
 }
 
 /// A copy-on-write clone of `input`.

@@ -1,0 +1,145 @@
+//! Random programs, with regions at random places. A seed decides all of one.
+
+mod steps;
+
+use rand::rngs::StdRng;
+use rand::seq::SliceRandom;
+use rand::{Rng, SeedableRng};
+use remat::{Decision, Region, Selector};
+use tch::{Kind, TchError, Tensor};
+
+use crate::oracle::{Case, Way};
+
+/// Every tensor in a program is a square of this side, so that any two can be combined.
+const SIDE: i64 = 6;
+
+/// The kinds of region that a program may use.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mix {
+    /// Checkpoints, with and without `keep` and `decide`.
+    Checkpoints,
+    /// Swaps, and checkpoints with a swap group.
+    Swaps,
+    /// Checkpoints with random budgets.
+    Budgets,
+    /// All of those together.
+    Everything,
+}
+
+struct Program<'a> {
+    case: &'a Case,
+    mix: Mix,
+    rng: StdRng,
+    tensors: Vec<Tensor>,
+    /// A batch norm's running mean and variance.
+    statistics: [Tensor; 2],
+}
+
+/// Runs the program `seed`. Its regions are left out if `case` is the plain one.
+pub fn run(case: &Case, mix: Mix, seed: u64) {
+    let tensors = (0..5).map(|index| match index {
+        0 | 1 => case.weight(&[SIDE, SIDE]),
+        2 => case.variable(case.randn(&[SIDE, SIDE])),
+        _ => case.input(&[SIDE, SIDE]),
+    });
+    let tensors = tensors.collect();
+    let statistics = [(); 2].map(|()| case.variable(case.randn(&[SIDE]).abs()));
+    let mut program = Program { case, mix, rng: StdRng::seed_from_u64(seed), tensors, statistics };
+    for _ in 0..program.rng.gen_range(1..5) {
+        program.region(0);
+        for _ in 0..program.rng.gen_range(0..3) {
+            program.step();
+        }
+    }
+    let finished = program.finish();
+    case.note(format!("backward succeeded: {}", finished.is_ok()));
+}
+
+impl Program<'_> {
+    fn region(&mut self, depth: usize) {
+        let region = self.choose_region(depth).allow_nested();
+        let _guard = (self.case.way != Way::Plain).then(|| region.enter());
+        for _ in 0..self.rng.gen_range(1..if depth == 0 { 16 } else { 6 }) {
+            match self.rng.gen_range(0..30) {
+                0..3 if depth < 3 => self.region(depth + 1),
+                3 => tch::no_grad(|| self.step()),
+                4 => self.case.target.autocast(|| (0..3).for_each(|_| self.step())),
+                _ => self.step(),
+            }
+        }
+    }
+
+    fn choose_region(&mut self, depth: usize) -> Region {
+        if depth > 0 && self.rng.gen_bool(0.5) {
+            return Region::exclude("excluded");
+        }
+        let mut mix = self.mix;
+        if mix == Mix::Everything {
+            mix = *[Mix::Checkpoints, Mix::Swaps, Mix::Budgets].choose(&mut self.rng).unwrap();
+        }
+        let selectors = [Selector::Matmul, Selector::Tag("t".into()), Selector::Op("aten::add".into())];
+        let selectors = selectors.choose(&mut self.rng).cloned();
+        let is_swap = mix == Mix::Swaps && self.rng.gen_bool(0.5);
+        let mut region = if is_swap { Region::swap("swap") } else { Region::checkpoint("checkpoint") };
+        if depth == 0 && mix == Mix::Budgets {
+            region = region.budget(self.rng.gen_range(1..4000));
+        }
+        if depth == 0 && (mix == Mix::Swaps || (mix == Mix::Budgets && self.rng.gen_bool(0.3))) {
+            region = region.group("default");
+        }
+        match self.rng.gen_range(0..6) {
+            0 if is_swap => region.only(selectors),
+            0 | 1 if !is_swap => region.keep(selectors),
+            2 => region.decide(move |value| match value.operator().len() % 4 {
+                0 => Some(Decision::Keep),
+                1 if mix != Mix::Checkpoints => Some(Decision::Swap),
+                2 if !is_swap => Some(Decision::Recompute),
+                _ => None,
+            }),
+            _ => region,
+        }
+    }
+
+    /// Mostly one of the newest, as in a model.
+    fn pick(&mut self) -> Tensor {
+        let count = self.tensors.len();
+        let first = if self.rng.gen_bool(0.6) { count.saturating_sub(2) } else { 0 };
+        self.tensors[self.rng.gen_range(first..count)].shallow_clone()
+    }
+
+    fn step(&mut self) {
+        match self.random_step() {
+            Ok(Some(result)) => self.tensors.push(result),
+            Ok(None) => {}
+            Err(_) => self.case.note("a step failed".into()),
+        }
+        while self.tensors.len() > 5 && self.rng.gen_bool(0.5) {
+            self.tensors.remove(self.rng.gen_range(2..self.tensors.len() - 1));
+        }
+    }
+
+    fn finish(mut self) -> Result<(), TchError> {
+        let mut loss = self.tensors[0].sum(Kind::Float);
+        for _ in 0..3 {
+            loss = loss + self.case.loss(self.pick());
+        }
+        let weights = [0, 1].map(|index| self.tensors[index].shallow_clone());
+        // Backward uses a value that the program still has, rather than recompute it.
+        self.tensors.retain(|_| self.rng.gen_bool(0.15));
+        if self.case.way != Way::Plain && self.mix != Mix::Checkpoints {
+            (0..2).for_each(|_| Region::swap("flush").run(|| ()));
+        }
+        if self.rng.gen_bool(0.3) {
+            let create_graph = self.rng.gen_bool(0.5);
+            for gradient in Tensor::f_run_backward(&[&loss], &weights, true, create_graph)? {
+                self.case.observe("first gradient", &gradient);
+                if gradient.defined() {
+                    loss = loss + gradient.tanh().sum(Kind::Float);
+                }
+            }
+        }
+        let finished = loss.f_backward();
+        self.tensors.iter().for_each(|tensor| self.case.observe("survivor", tensor));
+        finished
+    }
+}

@@ -1,0 +1,59 @@
+//! Random programs against the plain run. `REMAT_TEST_SEEDS=0..20000` tries more of them.
+
+use remat_tests::oracle::{Case, Way, difference, swap_everything};
+use remat_tests::programs::{self, Mix};
+use remat_tests::target::{Target, exclusive};
+
+fn seeds() -> std::ops::Range<u64> {
+    let text = std::env::var("REMAT_TEST_SEEDS").unwrap_or_else(|_| "0..300".into());
+    let (from, to) = text.split_once("..").expect("REMAT_TEST_SEEDS must be a range");
+    from.parse().unwrap()..to.parse().unwrap()
+}
+
+fn check(mix: Mix) {
+    let _turn = exclusive();
+    let policies = ["", "in_flight = 0", "in_flight = 0\nprefetch = 0"].map(swap_everything);
+    let mut failures = Vec::new();
+    for target in Target::all() {
+        let (mut saving, mut profiled) = (0, 0);
+        for seed in seeds() {
+            let run = |way| Case::run(target, way, |case| programs::run(case, mix, seed));
+            let expected = run(Way::Plain);
+            let is_sound = target.take_violations().is_empty();
+            let actual = policies[seed as usize % 3].scope(|| {
+                if seed % 2 == 1 {
+                    return run(Way::Checkpoint);
+                }
+                let (actual, report) = remat::profile(|| run(Way::Checkpoint));
+                profiled += 1;
+                saving += report.regions().iter().any(|row| row.recomputed_bytes + row.swapped_bytes > 0) as u64;
+                actual
+            });
+            let violation = target.take_violations().pop().filter(|_| is_sound);
+            let fault = difference(&expected, &actual).or(violation);
+            failures.extend(fault.map(|fault| format!("seed {seed} on {target:?}: {fault}")));
+        }
+        assert!(profiled < 50 || 3 * saving > profiled, "{saving} of {profiled} saved memory");
+    }
+    assert!(failures.is_empty(), "{} failed:\n{}", failures.len(), failures.join("\n"));
+}
+
+#[test]
+fn with_checkpoints() {
+    check(Mix::Checkpoints);
+}
+
+#[test]
+fn with_swaps() {
+    check(Mix::Swaps);
+}
+
+#[test]
+fn with_budgets() {
+    check(Mix::Budgets);
+}
+
+#[test]
+fn with_everything() {
+    check(Mix::Everything);
+}
