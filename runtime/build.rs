@@ -75,8 +75,8 @@ fn check_version(include: &Path) -> Result<(), String> {
     let version = number("#define TORCH_VERSION_MAJOR")
         .zip(number("#define TORCH_VERSION_MINOR"))
         .ok_or_else(|| {
-        format!("{} holds no libtorch headers: set LIBTORCH_INCLUDE", include.display())
-    })?;
+            format!("{} holds no libtorch headers: set LIBTORCH_INCLUDE", include.display())
+        })?;
     if version < OLDEST_LIBTORCH {
         return Err(format!(
             "remat needs libtorch {}.{} or later, but {} is from {}.{}",

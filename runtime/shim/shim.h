@@ -43,7 +43,6 @@ struct TensorFacts {
   Device device;
   int8_t scalar_type;
   uint8_t item_bytes;
-  bool watched;
   // The memory belongs to someone else, as with from_blob.
   bool borrowed;
   // Set by Rust: while the operator runs, a mutable pointer to this storage is no news.
@@ -120,7 +119,6 @@ c10::Storage window(const c10::Storage& whole, size_t offset, size_t bytes);
 
 // Whether it is a trainable weight or a view of one.
 bool is_parameter(const at::Tensor& tensor);
-bool is_watched(const StorageImpl& storage);
 bool is_borrowed(const StorageImpl& storage);
 Stream current_stream(c10::Device device);
 

@@ -62,7 +62,6 @@ TensorFacts facts_of(const c10::TensorImpl& tensor, size_t argument) {
   facts.rank = static_cast<uint32_t>(sizes.size());
   facts.scalar_type = static_cast<int8_t>(tensor.dtype().toScalarType());
   facts.item_bytes = static_cast<uint8_t>(tensor.dtype().itemsize());
-  facts.watched = is_watched(*facts.storage);
   facts.borrowed = is_borrowed(*facts.storage);
   return facts;
 }

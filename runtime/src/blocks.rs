@@ -30,7 +30,8 @@ pub fn checkpoint_blocks<B, S>(
     state: S,
     mut step: impl FnMut(&B, S) -> S,
 ) -> Result<S, Error> {
-    let mut run = |state, blocks: &[B]| blocks.iter().fold(state, |state, block| step(block, state));
+    let mut run =
+        |state, blocks: &[B]| blocks.iter().fold(state, |state, block| step(block, state));
     let Some(size) = per_checkpoint else { return Ok(run(state, blocks)) };
     if size == 0 || size > blocks.len() {
         return Err(Error::new(format!(

@@ -58,6 +58,7 @@ mod swap;
 mod tape;
 
 // What programs call:
+#[allow(missing_docs, reason = "only the macros use these items")]
 mod attribute;
 mod blocks;
 mod region;

@@ -64,6 +64,15 @@ pub(crate) struct Options {
     pub decide: Option<Decide>,
 }
 
+impl fmt::Debug for Options {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { keep, only, group, budget, decide } = self;
+        let mut fields = f.debug_struct("Options");
+        fields.field("keep", keep).field("only", only).field("group", group);
+        fields.field("budget", budget).field("decide", &decide.is_some()).finish()
+    }
+}
+
 impl Options {
     /// The options that are set but mean nothing to this kind of region.
     pub fn meaningless(&self, mode: Mode) -> impl Iterator<Item = &'static str> {

@@ -121,7 +121,8 @@ fn transformer(
 ) -> impl ModuleT + use<> {
     let &[batch, length, width] = input else { panic!("the input must have three dimensions") };
     let linear = |name, from, to| nn::linear(path / name, from, to, Default::default());
-    let norms = ["norm1", "norm2"].map(|n| nn::layer_norm(path / n, vec![width], Default::default()));
+    let norms =
+        ["norm1", "norm2"].map(|n| nn::layer_norm(path / n, vec![width], Default::default()));
     let (qkv, out) = (linear("qkv", width, 3 * width), linear("out", width, width));
     let (up, down) = (linear("up", width, 4 * width), linear("down", 4 * width, width));
     let future = Tensor::ones([length, length], (Kind::Bool, Device::Cpu)).triu(1);
@@ -139,9 +140,16 @@ fn transformer(
                 scores = scores.softmax(-1, None);
                 scores.dropout(dropout, true).matmul(&v)
             }
-            None => {
-                Tensor::scaled_dot_product_attention(&q, &k, &v, None::<Tensor>, 0.0, true, None, false)
-            }
+            None => Tensor::scaled_dot_product_attention(
+                &q,
+                &k,
+                &v,
+                None::<Tensor>,
+                0.0,
+                true,
+                None,
+                false,
+            ),
         };
         mixed.transpose(1, 2).reshape([batch, length, width]).apply(&out)
     };

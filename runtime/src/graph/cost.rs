@@ -41,7 +41,11 @@ pub(crate) fn cost(flops: u64, touched_elements: u64, is_random: bool) -> u64 {
 /// A guess at how many elements an operator will return, made before it runs.
 ///
 /// `number` reads an argument; a list of integers reads as their product.
-pub(crate) fn result_elements(operator: &Operator, inputs: &[&[i64]], number: impl Fn(usize) -> f64) -> u64 {
+pub(crate) fn result_elements(
+    operator: &Operator,
+    inputs: &[&[i64]],
+    number: impl Fn(usize) -> f64,
+) -> u64 {
     match (operator.family, operator.name.as_str(), inputs) {
         (Family::Matmul, _, [.., left, right]) => {
             let columns = if right.len() > 1 { from_end(right, 0) } else { 1 };
@@ -56,7 +60,9 @@ pub(crate) fn result_elements(operator: &Operator, inputs: &[&[i64]], number: im
             }
         }
         (_, "aten::cat" | "aten::stack", _) => inputs.iter().map(|shape| elements(shape)).sum(),
-        (_, "aten::embedding", [table, indices]) => elements(indices).saturating_mul(from_end(table, 0)),
+        (_, "aten::embedding", [table, indices]) => {
+            elements(indices).saturating_mul(from_end(table, 0))
+        }
         (_, name, [_]) if name.starts_with("aten::upsample") => 4 * elements(inputs[0]),
         (_, _, []) => number(0) as u64,
         _ if operator.is_pointwise => {
@@ -69,7 +75,12 @@ pub(crate) fn result_elements(operator: &Operator, inputs: &[&[i64]], number: im
 }
 
 /// Bytes that a kernel uses besides its inputs and results, in forward and in backward.
-pub(crate) fn workspace(operator: &Operator, on_cpu: bool, inputs: u64, results: u64) -> (u64, u64) {
+pub(crate) fn workspace(
+    operator: &Operator,
+    on_cpu: bool,
+    inputs: u64,
+    results: u64,
+) -> (u64, u64) {
     match operator.family {
         // oneDNN copies everything into a layout of its own, and back.
         Family::Conv if on_cpu => (inputs.max(results), inputs + results),

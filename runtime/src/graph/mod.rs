@@ -111,7 +111,13 @@ impl Graph {
             let previous = self.values[value].last_use.replace(self.uses.len());
             self.uses.push(Use { value, op, previous });
         }
-        self.ops.push(Op { scope, sequence, needs: 1, uses: first..self.uses.len(), ..Op::default() });
+        self.ops.push(Op {
+            scope,
+            sequence,
+            needs: 1,
+            uses: first..self.uses.len(),
+            ..Op::default()
+        });
         op
     }
 
@@ -120,7 +126,8 @@ impl Graph {
         let around = self.common_scope(self.ops[producer].scope, into);
         if around != into {
             let anchor = self.values[value].anchor;
-            self.values[value].anchor = Some(anchor.map_or(around, |a| self.common_scope(a, around)));
+            self.values[value].anchor =
+                Some(anchor.map_or(around, |a| self.common_scope(a, around)));
         }
     }
 

@@ -58,8 +58,22 @@ pub(crate) mod refusal {
 }
 
 const MATMULS: &[&str] = &[
-    "mm", "addmm", "bmm", "baddbmm", "addbmm", "mv", "addmv", "dot", "vdot", "matmul", "linear",
-    "mkldnn_linear", "_addmm_activation", "_int_mm", "_scaled_mm", "_grouped_mm",
+    "mm",
+    "addmm",
+    "bmm",
+    "baddbmm",
+    "addbmm",
+    "mv",
+    "addmv",
+    "dot",
+    "vdot",
+    "matmul",
+    "linear",
+    "mkldnn_linear",
+    "_addmm_activation",
+    "_int_mm",
+    "_scaled_mm",
+    "_grouped_mm",
 ];
 const ATTENTION_KERNELS: &[&str] =
     &["_flash_attention_forward", "_efficient_attention_forward", "_cudnn_attention_forward"];
@@ -70,28 +84,63 @@ const STATEFUL: &[&str] = &["_cudnn_rnn", "miopen_rnn", "_cudnn_init_dropout_sta
 const UNDECLARED_VIEWS: &[&str] = &["_unsafe_view", "unsafe_split", "unsafe_split_with_sizes"];
 /// They update `running_mean` and `running_var`, though most of their schemas do not say so.
 const BATCH_NORMS: &[&str] = &[
-    "native_batch_norm", "cudnn_batch_norm", "miopen_batch_norm", "batch_norm_update_stats",
-    "batch_norm_gather_stats", "batch_norm_gather_stats_with_counts",
+    "native_batch_norm",
+    "cudnn_batch_norm",
+    "miopen_batch_norm",
+    "batch_norm_update_stats",
+    "batch_norm_gather_stats",
+    "batch_norm_gather_stats_with_counts",
 ];
 /// They read only their input's shape, strides and type.
 const GEOMETRY_READERS: &[&str] = &[
-    "empty_like", "zeros_like", "ones_like", "full_like", "rand_like", "randn_like",
-    "randint_like", "new_empty", "new_empty_strided", "new_zeros", "new_ones", "new_full",
+    "empty_like",
+    "zeros_like",
+    "ones_like",
+    "full_like",
+    "rand_like",
+    "randn_like",
+    "randint_like",
+    "new_empty",
+    "new_empty_strided",
+    "new_zeros",
+    "new_ones",
+    "new_full",
 ];
 const UNINITIALISED: &[&str] =
     &["empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided"];
 /// They write only what their schemas declare, but may ask for mutable pointers to what they read.
 const TRUSTED: &[&str] = &[
-    "mkldnn_rnn_layer", "_thnn_fused_lstm_cell", "_thnn_fused_gru_cell", "_weight_norm_interface",
-    "_fused_rms_norm", "nll_loss_forward", "nll_loss2d_forward", "_embedding_bag",
+    "mkldnn_rnn_layer",
+    "_thnn_fused_lstm_cell",
+    "_thnn_fused_gru_cell",
+    "_weight_norm_interface",
+    "_fused_rms_norm",
+    "nll_loss_forward",
+    "nll_loss2d_forward",
+    "_embedding_bag",
 ];
 /// Only their first result is defined to the last byte. The others are workspaces or padded.
 const SCRATCH_MAKERS: &[&str] =
     &["mkldnn_rnn_layer", "cudnn_batch_norm", "_embedding_bag", "_embedding_bag_forward_only"];
 /// Their gradients take several operators, with temporaries as large as their inputs.
 const LONG_FORMULAS: &[&str] = &[
-    "div", "pow", "sqrt", "rsqrt", "reciprocal", "erf", "sin", "cos", "abs", "log1p", "var", "std",
-    "linalg_vector_norm", "logsumexp", "maximum", "minimum", "clamp",
+    "div",
+    "pow",
+    "sqrt",
+    "rsqrt",
+    "reciprocal",
+    "erf",
+    "sin",
+    "cos",
+    "abs",
+    "log1p",
+    "var",
+    "std",
+    "linalg_vector_norm",
+    "logsumexp",
+    "maximum",
+    "minimum",
+    "clamp",
 ];
 const RANDOM_FACTORIES: &[&str] =
     &["rand", "randn", "randint", "randperm", "rand_like", "randn_like", "randint_like"];

@@ -39,10 +39,12 @@ impl Follower {
 
     /// Adds a step. If a cached trace begins so, returns its plan and the bytes that the step needs.
     pub fn step(&mut self, facts: impl Hash) -> Option<(&Plan, u64)> {
-        let (index, signature) = (self.signatures.len(), FxBuildHasher.hash_one((self.latest, facts)));
+        let (index, signature) =
+            (self.signatures.len(), FxBuildHasher.hash_one((self.latest, facts)));
         self.signatures.push(signature);
         self.latest = signature;
-        let fits = |cached: &Arc<Cached>| cached.steps.get(index).is_some_and(|step| step.0 == signature);
+        let fits =
+            |cached: &Arc<Cached>| cached.steps.get(index).is_some_and(|step| step.0 == signature);
         if self.known.as_ref().map_or(index == 0, |known| !fits(known)) {
             self.known = lock(&CACHE).iter().find(|cached| fits(cached)).cloned();
         }
@@ -51,14 +53,19 @@ impl Follower {
 
     /// The plan for the whole trace, from the cache or else from `choose`.
     pub fn finish(&mut self, trace: &Trace, choose: impl FnOnce() -> Plan) -> Plan {
-        let whole = FxBuildHasher.hash_one((self.latest, &trace.events, &trace.steps, &trace.saves));
+        let whole =
+            FxBuildHasher.hash_one((self.latest, &trace.events, &trace.steps, &trace.saves));
         let found = {
             let mut cache = lock(&CACHE);
-            cache.iter().position(|cached| cached.whole == whole).and_then(|index| cache.remove(index))
+            cache
+                .iter()
+                .position(|cached| cached.whole == whole)
+                .and_then(|index| cache.remove(index))
         };
         let needs = trace.steps.iter().map(|step| step.result_bytes + step.workspace);
         let steps = self.signatures.drain(..).zip(needs);
-        let cached = found.unwrap_or_else(|| Arc::new(Cached { steps: steps.collect(), whole, plan: choose() }));
+        let cached = found
+            .unwrap_or_else(|| Arc::new(Cached { steps: steps.collect(), whole, plan: choose() }));
 
         let mut cache = lock(&CACHE);
         let mut steps = 0;

@@ -65,8 +65,9 @@ pub(super) fn search(call: &Call, limits: Limits) -> (Tactics, Outcome) {
 
     // Then one value at a time, largest first, for as long as that helps.
     let values = &call.graph.values;
-    let mut order: Vec<usize> =
-        (0..values.len()).filter(|&v| values[v].producer.is_some() && values[v].needs > 0).collect();
+    let mut order: Vec<usize> = (0..values.len())
+        .filter(|&v| values[v].producer.is_some() && values[v].needs > 0)
+        .collect();
     order.sort_by_key(|&value| std::cmp::Reverse(values[value].bytes));
     let changes = order.iter().flat_map(|&value| [(value, 1), (value, -1), (value, 0)]);
     let mut since_better = 0;

@@ -127,7 +127,13 @@ impl Memory {
     }
 
     /// The program no longer uses a value.
-    pub fn let_go(&mut self, graph: &Graph, value: ValueId, wish: Wish, machine: &mut impl Machine) {
+    pub fn let_go(
+        &mut self,
+        graph: &Graph,
+        value: ValueId,
+        wish: Wish,
+        machine: &mut impl Machine,
+    ) {
         let entry = self.entry(value);
         entry.users -= 1;
         if entry.users > 0 || entry.place != Place::Resident {
@@ -169,12 +175,14 @@ impl Memory {
                 fits.then_some((bytes * PER_SWAPPED_BYTE) as f64)
             };
             let victim = self.victims.pop(|value| {
-                let (Entry { place: Place::Resident, users: 0, .. }, 1..) = (entries[value], graph.values[value].bytes)
+                let (Entry { place: Place::Resident, users: 0, .. }, 1..) =
+                    (entries[value], graph.values[value].bytes)
                 else {
                     return None;
                 };
                 let Some(distance) = position.checked_sub(value) else { return Some(0.0) };
-                let cost = gaps.cost(graph, value, tactics).min(swap_cost(value).unwrap_or(f64::MAX));
+                let cost =
+                    gaps.cost(graph, value, tactics).min(swap_cost(value).unwrap_or(f64::MAX));
                 let distance = if tactics.by_distance { distance + 1 } else { 1 };
                 Some(cost / graph.values[value].bytes as f64 / distance as f64)
             });
@@ -210,7 +218,13 @@ impl Memory {
     }
 
     /// Forward is over. `least_limit` is the smallest that backward is known to manage with.
-    pub fn begin_backward(&mut self, graph: &Graph, least_limit: u64, first: Reserve, machine: &mut impl Machine) {
+    pub fn begin_backward(
+        &mut self,
+        graph: &Graph,
+        least_limit: u64,
+        first: Reserve,
+        machine: &mut impl Machine,
+    ) {
         self.limit = self.limit.max(least_limit);
         self.forward_cost = graph.ops.iter().map(|op| op.cost).fold(0, u64::saturating_add);
         self.be_patient();
@@ -219,7 +233,8 @@ impl Memory {
 
     /// Starts the count of what one run of backward recomputes.
     pub fn be_patient(&mut self) {
-        self.patience = self.added_cost.saturating_add(self.forward_cost.saturating_mul(MAX_FORWARDS));
+        self.patience =
+            self.added_cost.saturating_add(self.forward_cost.saturating_mul(MAX_FORWARDS));
     }
 
     /// Brings a value into memory for a node, which is its user until [`Self::finish_with`].
@@ -244,7 +259,8 @@ impl Memory {
 
     /// A replay or a node no longer uses a value.
     pub fn finish_with(&mut self, graph: &Graph, value: ValueId, machine: &mut impl Machine) {
-        let wish = if graph.values[value].saved_in.is_some() { Wish::Saved } else { Wish::Temporary };
+        let wish =
+            if graph.values[value].saved_in.is_some() { Wish::Saved } else { Wish::Temporary };
         self.let_go(graph, value, wish, machine);
     }
 
@@ -269,7 +285,12 @@ impl Memory {
         ops
     }
 
-    fn swap_in<M: Machine>(&mut self, graph: &Graph, value: ValueId, machine: &mut M) -> Result<(), M::Error> {
+    fn swap_in<M: Machine>(
+        &mut self,
+        graph: &Graph,
+        value: ValueId,
+        machine: &mut M,
+    ) -> Result<(), M::Error> {
         if self.entry(value).place == Place::Swapped {
             self.allocate(graph, graph.values[value].bytes, machine);
             machine.swap_in(value)?;
@@ -278,17 +299,27 @@ impl Memory {
         Ok(())
     }
 
-    fn run<M: Machine>(&mut self, graph: &Graph, op: OpId, machine: &mut M) -> Result<(), M::Error> {
+    fn run<M: Machine>(
+        &mut self,
+        graph: &Graph,
+        op: OpId,
+        machine: &mut M,
+    ) -> Result<(), M::Error> {
         graph.inputs(op).try_for_each(|input| self.swap_in(graph, input, machine))?;
         let outputs = || graph.ops[op].outputs.clone();
         let is_last_use = |&old: &ValueId| {
             let uses = graph.inputs(op).filter(|&input| input == old).count();
             graph.values[old].producer.is_some() && self.entries[old].users as usize == uses
         };
-        let consumed: SmallVec<[ValueId; 2]> =
-            outputs().filter_map(|output| graph.values[output].overwrites).filter(is_last_use).collect();
+        let consumed: SmallVec<[ValueId; 2]> = outputs()
+            .filter_map(|output| graph.values[output].overwrites)
+            .filter(is_last_use)
+            .collect();
         let bytes = |value: ValueId| graph.values[value].bytes;
-        let new = outputs().map(bytes).sum::<u64>().saturating_sub(consumed.iter().copied().map(bytes).sum());
+        let new = outputs()
+            .map(bytes)
+            .sum::<u64>()
+            .saturating_sub(consumed.iter().copied().map(bytes).sum());
         self.allocate(graph, new + graph.ops[op].workspace, machine);
         let result = machine.run(graph, op, &consumed);
         consumed.into_iter().for_each(|old| self.move_to(graph, old, Place::Absent));

@@ -82,5 +82,9 @@ pub(super) fn simulate(call: &Call, limits: Limits, tactics: &Tactics) -> Outcom
             memory.finish_with(&graph, value, machine);
         }
     }
-    Outcome { peak: memory.peak, added_cost: memory.added_cost, work: machine.runs + trace.steps.len() }
+    Outcome {
+        peak: memory.peak,
+        added_cost: memory.added_cost,
+        work: machine.runs + trace.steps.len(),
+    }
 }

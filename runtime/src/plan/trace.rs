@@ -75,7 +75,9 @@ impl Reserves {
         let mut reserves = Vec::with_capacity(nodes.len() + 1);
         for node in nodes.into_iter().chain([u64::MAX]) {
             let mut most = 0;
-            while let Some((step, change)) = steps.next_if(|(step, _)| step.sequence <= node.saturating_add(1)) {
+            while let Some((step, change)) =
+                steps.next_if(|(step, _)| step.sequence <= node.saturating_add(1))
+            {
                 waiting += change;
                 most = most.max(waiting as u64 + step.backward_bytes);
                 reserve.position = step.position;
@@ -84,7 +86,8 @@ impl Reserves {
                     reserve.waiting = waiting as u64;
                 }
             }
-            reserves.push((node, Reserve { coming: most.saturating_sub(reserve.waiting), ..reserve }));
+            reserves
+                .push((node, Reserve { coming: most.saturating_sub(reserve.waiting), ..reserve }));
         }
         Self(reserves)
     }

@@ -107,7 +107,8 @@ impl Gaps {
         }
         let (mut chain, mut next) = (SmallVec::<[ValueId; 16]>::from_elem(value, 1), 0);
         while let Some(&value) = chain.get(next).filter(|_| chain.len() < NEIGHBOURS) {
-            let temporaries = inputs(graph, value).filter(|&v| self.node(v).is_some() && !is_saved(v));
+            let temporaries =
+                inputs(graph, value).filter(|&v| self.node(v).is_some() && !is_saved(v));
             chain.extend(temporaries);
             next += 1;
         }
@@ -116,8 +117,10 @@ impl Gaps {
 
     /// The cost of dropping a value, before its size and distance.
     pub fn cost(&mut self, graph: &Graph, value: ValueId, tactics: &Tactics) -> f64 {
-        let around: f64 = self.bordering(graph, value).into_iter().map(|root| self.costs[root]).sum();
-        (1.0 + self.added_cost(graph, value) + tactics.spread * around) * BIAS.powi(tactics.bias(value).into())
+        let around: f64 =
+            self.bordering(graph, value).into_iter().map(|root| self.costs[root]).sum();
+        (1.0 + self.added_cost(graph, value) + tactics.spread * around)
+            * BIAS.powi(tactics.bias(value).into())
     }
 }
 
@@ -155,7 +158,9 @@ impl Victims {
         let victim = loop {
             let Reverse((_, value)) = self.heap.pop()?;
             match rank(value) {
-                Some(now) if self.heap.peek().is_some_and(|next| *next > now) => self.heap.push(now),
+                Some(now) if self.heap.peek().is_some_and(|next| *next > now) => {
+                    self.heap.push(now)
+                }
                 Some(_) => break value,
                 None => {}
             }

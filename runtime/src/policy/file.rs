@@ -32,13 +32,14 @@ pub(super) fn read(path: &Path) -> Result<String, Error> {
 pub(super) fn decode(bytes: &[u8]) -> Result<String, usize> {
     // A policy starts with an ASCII character, which gives away UTF-16 that has no byte-order mark.
     let (encoding, mark) = Encoding::for_bom(bytes).unwrap_or(match bytes {
-        [1.., 0, ..] => (UTF_16LE, 0),
-        [0, 1.., ..] => (UTF_16BE, 0),
+        [1..=255, 0, ..] => (UTF_16LE, 0),
+        [0, 1..=255, ..] => (UTF_16BE, 0),
         _ => (UTF_8, 0),
     });
     let (text, has_errors) = encoding.decode_without_bom_handling(&bytes[mark..]);
     // A comment in an older encoding does no harm.
-    let is_damaged = |line: &str| line.split('#').next().is_some_and(|code| code.contains('\u{fffd}'));
+    let is_damaged =
+        |line: &str| line.split('#').next().is_some_and(|code| code.contains('\u{fffd}'));
     match text.lines().position(is_damaged).filter(|_| has_errors) {
         Some(index) => Err(index + 1),
         None => Ok(text.into_owned()),

@@ -44,7 +44,10 @@ pub(super) fn parse(text: &str, source: &str) -> Result<Rules, Error> {
     let line_starts = text.match_indices('\n').map(|(at, _)| at + 1).collect();
     let parser = Parser { source, line_starts };
     let document = DeTable::parse(&text).map_err(|error| {
-        parser.error(error.span().unwrap_or_default(), format!("this is not TOML: {}", error.message()))
+        parser.error(
+            error.span().unwrap_or_default(),
+            format!("this is not TOML: {}", error.message()),
+        )
     })?;
     parser.document(document.get_ref())
 }
@@ -67,7 +70,11 @@ impl Parser<'_> {
     }
 
     /// A table's entries in the file's order. Each key must be one of `known`, and come once.
-    fn entries<'a>(&self, table: &'a DeTable<'a>, known: &[&'static str]) -> Result<Vec<Entry<'a>>, Error> {
+    fn entries<'a>(
+        &self,
+        table: &'a DeTable<'a>,
+        known: &[&'static str],
+    ) -> Result<Vec<Entry<'a>>, Error> {
         let mut written: Vec<_> = table.iter().collect();
         written.sort_by_key(|(key, _)| key.span().start);
         let mut entries = Vec::<Entry>::new();
@@ -94,7 +101,9 @@ impl Parser<'_> {
 
     fn document(&self, table: &DeTable) -> Result<Rules, Error> {
         // A newer file may have keys that are unknown here, so its version is the better error.
-        if let Some((_, value)) = table.iter().find(|(key, _)| key.get_ref().eq_ignore_ascii_case("version")) {
+        if let Some((_, value)) =
+            table.iter().find(|(key, _)| key.get_ref().eq_ignore_ascii_case("version"))
+        {
             self.read(&Entry { key: "version", value }, |key, value| {
                 match values::number(key, value, 1)? {
                     VERSION => Ok(()),
@@ -109,7 +118,8 @@ impl Parser<'_> {
             match entry.key {
                 "on_overlap" => {
                     let choices = [("warn", false), ("panic", true)];
-                    rules.panics_on_overlap = self.read(&entry, |k, v| values::choice(k, v, &choices))?;
+                    rules.panics_on_overlap =
+                        self.read(&entry, |k, v| values::choice(k, v, &choices))?;
                 }
                 "verify" => rules.verify = self.read(&entry, values::flag)?,
                 "rule" => {
@@ -118,16 +128,20 @@ impl Parser<'_> {
                         let message = "the policy has more than the limit of 10,000 rules";
                         return Err(self.error(extra.value.span(), message.into()));
                     }
-                    rules.rules = items.iter().map(|item| self.rule(item)).collect::<Result<_, _>>()?;
+                    rules.rules =
+                        items.iter().map(|item| self.rule(item)).collect::<Result<_, _>>()?;
                 }
                 "group" => {
                     for (name, value) in self.table(&entry, "a table, written [group.NAME]")? {
                         let (span, name) = (name.span(), name.get_ref().trim());
                         if name.is_empty() || !value.get_ref().is_table() {
-                            let message = "a group's settings go under its name, as in [group.default]";
+                            let message =
+                                "a group's settings go under its name, as in [group.default]";
                             return Err(self.error(span, message.into()));
                         }
-                        rules.groups.insert(name.to_owned(), self.group(&Entry { key: "group", value })?);
+                        rules
+                            .groups
+                            .insert(name.to_owned(), self.group(&Entry { key: "group", value })?);
                     }
                 }
                 _ => {}
@@ -142,7 +156,9 @@ impl Parser<'_> {
         let mut options = Options::default();
         for entry in &entries {
             match entry.key {
-                "match" => pattern = Some(self.read(entry, |k, v| Pattern::new(values::text(k, v)?))?),
+                "match" => {
+                    pattern = Some(self.read(entry, |k, v| Pattern::new(values::text(k, v)?))?)
+                }
                 "calls" => calls = Some(self.read(entry, values::calls)?),
                 "every" => every = Some(self.read(entry, |k, v| values::number(k, v, 1))?),
                 "mode" => {
@@ -157,10 +173,14 @@ impl Parser<'_> {
             }
         }
         let fail = |message: &str| self.error(rule.value.span(), message.into());
-        let pattern = pattern.ok_or_else(|| fail("this rule has no `match`; write `match = \"*\"` for every region"))?;
+        let pattern = pattern.ok_or_else(|| {
+            fail("this rule has no `match`; write `match = \"*\"` for every region")
+        })?;
         // Every option is meaningless to a region that is off.
         if mode.is_none() && options.meaningless(Mode::Named).next().is_none() {
-            return Err(fail("this rule changes nothing; give it a `mode`, such as \"checkpoint\""));
+            return Err(fail(
+                "this rule changes nothing; give it a `mode`, such as \"checkpoint\"",
+            ));
         }
         if let Some(mode) = mode
             && let Some(key) = options.meaningless(mode).next()
@@ -210,7 +230,8 @@ fn items<'a>(entry: &Entry<'a>) -> Vec<Entry<'a>> {
 fn help(unknown: &str, known: &[&str]) -> String {
     // What the attributes call these two.
     let renamed = [("swap", "group"), ("name", "match")];
-    if let Some((_, key)) = renamed.iter().find(|(word, _)| *word == unknown && known == RULE_KEYS) {
+    if let Some((_, key)) = renamed.iter().find(|(word, _)| *word == unknown && known == RULE_KEYS)
+    {
         return format!("did you mean `{key}`?");
     }
     match PLACES.iter().find(|(keys, _)| keys.contains(&unknown)) {

@@ -34,7 +34,8 @@ impl Glob {
             GlobSetBuilder::new().add(glob).build()
         };
         let compiled = text.contains(['*', '?', '[', '{', '\\']).then(compile).transpose();
-        let compiled = compiled.map_err(|error| format!("`{text}` is not a glob: {}", error.kind()))?;
+        let compiled =
+            compiled.map_err(|error| format!("`{text}` is not a glob: {}", error.kind()))?;
         Ok(Self { text: text.to_owned(), compiled })
     }
 

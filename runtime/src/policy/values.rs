@@ -52,7 +52,9 @@ pub(super) fn number(key: &str, value: &DeValue, least: u64) -> Read<u64> {
         _ => return wrong_type(key, "a whole number", value),
     };
     let number = u64::from_str_radix(digits, radix).ok().filter(|&number| number >= least);
-    number.ok_or_else(|| format!("`{key}` must be a whole number of at least {least}, but is `{digits}`"))
+    number.ok_or_else(|| {
+        format!("`{key}` must be a whole number of at least {least}, but is `{digits}`")
+    })
 }
 
 pub(super) fn bytes(key: &str, value: &DeValue) -> Read<u64> {
@@ -85,8 +87,12 @@ pub(super) fn calls(key: &str, value: &DeValue) -> Read<Range<u64>> {
         None => written.parse().ok().map(|call: u64| call..call.saturating_add(1)),
     };
     match range() {
-        Some(range) if range.is_empty() => Err(format!("`{written}` holds no call; its end is not included")),
+        Some(range) if range.is_empty() => {
+            Err(format!("`{written}` holds no call; its end is not included"))
+        }
         Some(range) => Ok(range),
-        None => Err(format!("`{written}` is not a range of calls; write one such as \"0..16\" or \"4..\"")),
+        None => Err(format!(
+            "`{written}` is not a range of calls; write one such as \"0..16\" or \"4..\""
+        )),
     }
 }

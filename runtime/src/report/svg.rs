@@ -63,7 +63,11 @@ pub(super) struct Picture<'a> {
 }
 
 fn escape(text: &str) -> String {
-    printable(text).replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;")
+    printable(text)
+        .replace('&', "&amp;")
+        .replace('<', "&lt;")
+        .replace('>', "&gt;")
+        .replace('"', "&quot;")
 }
 
 fn total(sample: &Sample, layer: Layer) -> u64 {
@@ -118,11 +122,18 @@ impl<'a> Picture<'a> {
     }
 
     fn y(&self, bytes: f64) -> f64 {
-        TOP + (BOTTOM - TOP) * (self.highest - bytes.min(self.highest)) / (self.highest - self.lowest)
+        TOP + (BOTTOM - TOP) * (self.highest - bytes.min(self.highest))
+            / (self.highest - self.lowest)
     }
 
     /// Fills between two heights, each of which holds from its sample until the next.
-    fn band(&self, f: &mut fmt::Formatter<'_>, from: &[f64], to: &[f64], fill: &str) -> fmt::Result {
+    fn band(
+        &self,
+        f: &mut fmt::Formatter<'_>,
+        from: &[f64],
+        to: &[f64],
+        fill: &str,
+    ) -> fmt::Result {
         let samples = &self.report.timeline;
         write!(f, r#"<path {fill} d="M{LEFT} {:.1}"#, self.y(0.0))?;
         for (sample, &bytes) in samples.iter().zip(to) {
@@ -150,8 +161,11 @@ impl<'a> Picture<'a> {
                     let own = sample.regions.iter().filter(|r| series.regions.contains(&r.region));
                     own.map(|region| layer.bytes(region)).sum()
                 };
-                let next: Vec<f64> =
-                    samples.iter().zip(&level).map(|(s, below)| below + sign * bytes(s) as f64).collect();
+                let next: Vec<f64> = samples
+                    .iter()
+                    .zip(&level)
+                    .map(|(s, below)| below + sign * bytes(s) as f64)
+                    .collect();
                 if next != level {
                     self.band(f, &level, &next, &layer.fill(index))?;
                 }
@@ -171,13 +185,23 @@ impl<'a> Picture<'a> {
             let bytes = tick as f64 * step;
             let opacity = if tick == 0 { 1.0 } else { 0.1 };
             self.level(f, bytes, &format!(r#"stroke="black" stroke-opacity="{opacity}""#))?;
-            text(f, (LEFT - 8.0, self.y(bytes) + 4.0), r#"text-anchor="end""#, &show(bytes.abs() as u64))?;
+            text(
+                f,
+                (LEFT - 8.0, self.y(bytes) + 4.0),
+                r#"text-anchor="end""#,
+                &show(bytes.abs() as u64),
+            )?;
         }
         for tick in 0..=4 {
             let seconds = self.seconds * f64::from(tick) / 4.0;
             let label = format!("{:.*} ms", if self.seconds < 0.04 { 2 } else { 0 }, seconds * 1e3);
             let anchor = if tick == 4 { "end" } else { "middle" };
-            text(f, (self.x(seconds), BOTTOM + 18.0), &format!(r#"text-anchor="{anchor}""#), &label)?;
+            text(
+                f,
+                (self.x(seconds), BOTTOM + 18.0),
+                &format!(r#"text-anchor="{anchor}""#),
+                &label,
+            )?;
         }
         let peak = self.report.peak_bytes;
         self.level(f, peak as f64, r#"stroke="black" stroke-dasharray="2 3""#)?;
@@ -185,7 +209,8 @@ impl<'a> Picture<'a> {
         for &budget in &self.budgets {
             let is_above = budget as f64 > self.highest;
             if !is_above {
-                let stroke = format!(r#"stroke="{BUDGET}" stroke-width="2" stroke-dasharray="8 4""#);
+                let stroke =
+                    format!(r#"stroke="{BUDGET}" stroke-width="2" stroke-dasharray="8 4""#);
                 self.level(f, budget as f64, &stroke)?;
             }
             let label = format!("budget {}{}", show(budget), if is_above { " ↑" } else { "" });
@@ -201,7 +226,13 @@ impl<'a> Picture<'a> {
             text(f, (x + 18.0, y), "", label)
         };
         let measured = format!(r#"fill="{MEASURED}""#);
-        swatch(f, LEFT, LEGEND_TOP, &measured, "all tensors, measured as regions begin, end and hold values")?;
+        swatch(
+            f,
+            LEFT,
+            LEGEND_TOP,
+            &measured,
+            "all tensors, measured as regions begin, end and hold values",
+        )?;
         for (index, series) in self.series.iter().enumerate() {
             let y = LEGEND_TOP + LINE * (index + 1) as f64;
             for (layer, x) in Layer::ALL.into_iter().zip([0.0, 70.0, 185.0]) {

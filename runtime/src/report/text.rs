@@ -10,7 +10,9 @@ use crate::size::show;
 /// A name with its control characters escaped, so that it stays on its line.
 pub(super) fn printable(name: &str) -> String {
     let is_printable = |c: char| !c.is_control() && !matches!(c, '\u{fffe}' | '\u{ffff}');
-    name.chars().map(|c| if is_printable(c) { c.into() } else { c.escape_default().to_string() }).collect()
+    name.chars()
+        .map(|c| if is_printable(c) { c.into() } else { c.escape_default().to_string() })
+        .collect()
 }
 
 /// Writes nothing if there are no rows. A heading that starts with `>` is of a column of numbers.
@@ -20,7 +22,9 @@ fn table<const N: usize>(
     rows: impl Iterator<Item = [String; N]>,
 ) -> fmt::Result {
     let mut table = Table::new();
-    table.load_style(presets::NOTHING).set_header(headings.map(|text| text.trim_start_matches('>')));
+    table
+        .load_style(presets::NOTHING)
+        .set_header(headings.map(|text| text.trim_start_matches('>')));
     table.add_rows(rows.map(|row| row.map(|cell| printable(&cell))));
     for (column, heading) in table.column_iter_mut().zip(headings) {
         column.set_padding((0, 2));
@@ -37,7 +41,13 @@ impl fmt::Display for Report {
         writeln!(f, "peak: {}", peaks.collect::<Vec<_>>().join(", "))?;
 
         let headings = [
-            "region", "mode", ">calls", ">kept", ">recomputed", ">swapped", ">operators rerun",
+            "region",
+            "mode",
+            ">calls",
+            ">kept",
+            ">recomputed",
+            ">swapped",
+            ">operators rerun",
             "decided by",
         ];
         let rows = self.regions.iter().map(|region| {
@@ -55,7 +65,8 @@ impl fmt::Display for Report {
         });
         table(f, headings, rows)?;
 
-        let headings = ["group", ">moved", ">transfers", ">prefetch misses", ">stalled", ">host peak"];
+        let headings =
+            ["group", ">moved", ">transfers", ">prefetch misses", ">stalled", ">host peak"];
         let rows = self.groups.iter().map(|group| {
             [
                 group.name.clone(),

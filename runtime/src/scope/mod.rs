@@ -59,15 +59,18 @@ pub(crate) fn enter(spec: &Arc<Spec>, when: bool, decide: Option<DecideFn>) -> G
         if let Some(matcher) = counts.then(|| stack.policies.current()).flatten() {
             let around = stack.entries.iter().map(|entry| entry.spec.name.as_str());
             // Outside any region, calls are counted from the last backward.
-            let enclosing = stack.entries.last().map_or_else(|| !tape::passes_ended(), |entry| entry.call);
+            let enclosing =
+                stack.entries.last().map_or_else(|| !tape::passes_ended(), |entry| entry.call);
             let rule = matcher.first_rule(&spec.name, around, enclosing);
             let rules = &matcher.policy.0;
             mode = rule.and_then(|rule| rules.rules[rule].mode).unwrap_or(mode);
             mode = if rules.is_off { Mode::Named } else { mode };
             let leaves_options = rule.is_some_and(|rule| rules.rules[rule].mode.is_none());
-            ruling = (is_profiled || leaves_options || (when && mode != Mode::Named)).then(|| (matcher.policy.clone(), rule));
+            ruling = (is_profiled || leaves_options || (when && mode != Mode::Named))
+                .then(|| (matcher.policy.clone(), rule));
         }
-        let is_on = when && mode != Mode::Named && (has_gradients || (counts && mode == Mode::Exclude));
+        let is_on =
+            when && mode != Mode::Named && (has_gradients || (counts && mode == Mode::Exclude));
         stack.calls += 1;
         stack.entries.push(Entry { spec: spec.clone(), call: stack.calls, activation: None });
         (stack.calls, is_on, ruling)
@@ -76,13 +79,20 @@ pub(crate) fn enter(spec: &Arc<Spec>, when: bool, decide: Option<DecideFn>) -> G
     let is_odd = || ruling.is_some() || spec.options.meaningless(spec.mode).next().is_some();
     if is_on || (has_gradients && (is_profiled || is_odd())) {
         let activation = activate(spec, is_on, decide, ruling).map(Box::new);
-        STACK.with_borrow_mut(|stack| stack.entries.last_mut().map(|entry| entry.activation = activation));
+        STACK.with_borrow_mut(|stack| {
+            stack.entries.last_mut().map(|entry| entry.activation = activation)
+        });
     }
     guard
 }
 
 #[inline(never)]
-fn activate(own: &Arc<Spec>, is_on: bool, decide: Option<DecideFn>, ruling: Option<Ruling>) -> Option<Activation> {
+fn activate(
+    own: &Arc<Spec>,
+    is_on: bool,
+    decide: Option<DecideFn>,
+    ruling: Option<Ruling>,
+) -> Option<Activation> {
     let mut spec = own.clone();
     if let Some(decide) = decide {
         Arc::make_mut(&mut spec).options.decide = Some(Arc::new(decide));
@@ -96,22 +106,32 @@ fn activate(own: &Arc<Spec>, is_on: bool, decide: Option<DecideFn>, ruling: Opti
         let described = rule.map(|(rules, rule)| rules.describe(rule));
         match is_on {
             true => session.note_call(&spec, described),
-            false => session.note_call(&Spec { mode: Mode::Named, ..Spec::clone(&spec) }, described),
+            false => {
+                session.note_call(&Spec { mode: Mode::Named, ..Spec::clone(&spec) }, described)
+            }
         }
     });
     for spec in [own, &spec] {
         for option in spec.options.meaningless(spec.mode) {
-            warn_once((option, spec.location), account.as_ref(), || format!("`{option}` means nothing for {spec}"));
+            warn_once((option, spec.location), account.as_ref(), || {
+                format!("`{option}` means nothing for {spec}")
+            });
         }
     }
-    is_on.then(|| Activation::new(Request { spec, account, policy: ruling.map(|(policy, _)| policy) }))?
+    is_on.then(|| {
+        Activation::new(Request { spec, account, policy: ruling.map(|(policy, _)| policy) })
+    })?
 }
 
 impl Drop for Guard {
     fn drop(&mut self) {
         // One at a time, and outside the borrow: ending a region may run a `decide` callback.
-        let pop = |stack: &RefCell<Stack>| stack.borrow_mut().entries.pop_if(|entry| entry.call >= self.call);
-        let is_open = |stack: &RefCell<Stack>| stack.borrow().entries.iter().rev().any(|entry| entry.call == self.call);
+        let pop = |stack: &RefCell<Stack>| {
+            stack.borrow_mut().entries.pop_if(|entry| entry.call >= self.call)
+        };
+        let is_open = |stack: &RefCell<Stack>| {
+            stack.borrow().entries.iter().rev().any(|entry| entry.call == self.call)
+        };
         while STACK.try_with(is_open) == Ok(true) {
             let entry = STACK.with(pop);
             if entry.is_none_or(|entry| entry.call == self.call) {
@@ -147,7 +167,8 @@ pub fn profile<R>(step: impl FnOnce() -> R) -> (R, Report) {
         let result = step();
         // A step with no regions still reports the rules that matched nothing.
         if let Some(session) = session::current().filter(|session| !session.has_policy()) {
-            let policy = STACK.with_borrow_mut(|stack| Some(stack.policies.current()?.policy.clone()));
+            let policy =
+                STACK.with_borrow_mut(|stack| Some(stack.policies.current()?.policy.clone()));
             policy.inspect(|policy| session.note_policy(policy, None));
         }
         result

@@ -54,7 +54,10 @@ fn shared_policy() -> Option<Policy> {
     let installed = lock(&INSTALLED).clone();
     installed.or_else(|| {
         let policy = FROM_ENVIRONMENT.get_or_init(read).clone()?;
-        Some(policy.unwrap_or_else(|error| panic!("remat: REMAT_POLICY names a bad policy: {error}")))
+        Some(
+            policy
+                .unwrap_or_else(|error| panic!("remat: REMAT_POLICY names a bad policy: {error}")),
+        )
     })
 }
 

@@ -90,7 +90,8 @@ impl Account {
         self.session.log(|log| {
             let ledger = &mut log.ledger;
             let known = ledger.by_storage.get(&storage.id());
-            result = known.and_then(|&known| ledger.holdings[known].kept.as_ref()?.charge.upgrade());
+            result =
+                known.and_then(|&known| ledger.holdings[known].kept.as_ref()?.charge.upgrade());
             if result.is_none() {
                 let charge = result.insert(self.open(ledger, storage.bytes(), Place::Kept));
                 ledger.by_storage.insert(storage.id(), charge.holding);

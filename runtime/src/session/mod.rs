@@ -74,8 +74,12 @@ pub(crate) fn run<R>(step: impl FnOnce() -> R) -> (R, Report) {
     Meter::run(|meter| {
         let start = |device: Device| (device, device.read_allocator(true).now);
         let accelerators = sys::accelerators().into_iter().map(start).collect();
-        let session =
-            Arc::new(Session { started: Instant::now(), meter, accelerators, log: Mutex::default() });
+        let session = Arc::new(Session {
+            started: Instant::now(),
+            meter,
+            accelerators,
+            log: Mutex::default(),
+        });
         let _restore = Restore(CURRENT.replace(Some(session.clone())));
         session.sample();
         let result = step();
@@ -131,7 +135,8 @@ impl Session {
             let key = (spec.name.clone(), spec.location, spec.mode, rule.clone());
             row = *log.rows.entry(key).or_insert_with(|| {
                 let is_on = spec.mode != Mode::Named;
-                log.idle_selectors.push(spec.options.selectors().filter(|_| is_on).cloned().collect());
+                log.idle_selectors
+                    .push(spec.options.selectors().filter(|_| is_on).cloned().collect());
                 log.report.regions.push(RegionReport {
                     name: spec.name.clone(),
                     location: spec.location.to_string(),

@@ -16,18 +16,23 @@ const STRETCHES: f64 = 400.0;
 
 impl Session {
     pub(super) fn finish(&self) -> Report {
-        let mut log = mem::replace(&mut *lock(&self.log), Log { is_finished: true, ..Log::default() });
+        let mut log =
+            mem::replace(&mut *lock(&self.log), Log { is_finished: true, ..Log::default() });
         self.note_peaks(&mut log);
         let Log { mut report, ledger, .. } = log;
 
-        let peaks = self.accelerators.iter().map(|&(device, _)| (device, log.earlier_peaks[&device]));
+        let peaks =
+            self.accelerators.iter().map(|&(device, _)| (device, log.earlier_peaks[&device]));
         let mut peaks: Vec<(Device, i64)> = peaks.filter(|&(_, peak)| peak > 0).collect();
         let fullest = peaks.iter().map(|&(_, peak)| peak).max();
         let cpu_peak = self.meter.read().peak;
         peaks.push((Device::CPU, cpu_peak));
         report.peak_bytes = fullest.unwrap_or(cpu_peak) as u64;
         report.devices = (peaks.into_iter())
-            .map(|(device, peak)| DevicePeak { device: device.to_string(), peak_bytes: peak as u64 })
+            .map(|(device, peak)| DevicePeak {
+                device: device.to_string(),
+                peak_bytes: peak as u64,
+            })
             .collect();
 
         let own: Vec<Option<&Holding>> =
@@ -72,11 +77,13 @@ fn why_idle(region: &RegionReport) -> Option<&'static str> {
 fn add_holdings<'a>(report: &mut Report, holdings: impl Iterator<Item = &'a Holding>) {
     let mut alike = BTreeMap::new();
     for holding in holdings {
-        let Some(kept) = holding.kept.as_ref().filter(|k| k.is_for_backward || k.was_swapped) else {
+        let Some(kept) = holding.kept.as_ref().filter(|k| k.is_for_backward || k.was_swapped)
+        else {
             continue;
         };
         let region = &mut report.regions[holding.row];
-        *if kept.was_swapped { &mut region.swapped_bytes } else { &mut region.kept_bytes } += holding.bytes;
+        *if kept.was_swapped { &mut region.swapped_bytes } else { &mut region.kept_bytes } +=
+            holding.bytes;
         if let Some(info) = &kept.info {
             let what = (info.operator(), info.shape(), format!("{:?}", info.kind()), holding.bytes);
             *alike.entry((holding.row, what, kept.reason, kept.was_swapped)).or_insert(0) += 1;
@@ -85,7 +92,16 @@ fn add_holdings<'a>(report: &mut Report, holdings: impl Iterator<Item = &'a Hold
     for ((row, (operator, shape, kind, bytes), reason, swapped), count) in alike {
         let (region, operator) = (report.regions[row].name.clone(), operator.to_owned());
         let shape = shape.to_vec();
-        report.held.push(HeldValue { region, operator, shape, kind, reason, swapped, bytes, count });
+        report.held.push(HeldValue {
+            region,
+            operator,
+            shape,
+            kind,
+            reason,
+            swapped,
+            bytes,
+            count,
+        });
     }
     report.held.sort_by_key(|held| Reverse(held.bytes * held.count));
     report.held.truncate(MAX_HELD_ROWS);
@@ -101,7 +117,8 @@ fn bytes_at(sample: &mut RegionSample, place: Place) -> Option<&mut u64> {
 }
 
 fn timeline(events: &[Event], holdings: &[Option<&Holding>], on_accelerator: bool) -> Vec<Sample> {
-    let measured = |e: &Event| if on_accelerator { e.accelerator_bytes } else { e.cpu_bytes }.max(0);
+    let measured =
+        |e: &Event| if on_accelerator { e.accelerator_bytes } else { e.cpu_bytes }.max(0);
     let duration = events.last().map_or(0.0, |last| last.seconds).max(1e-9);
     let stretch = |event: &Event| (event.seconds / duration * STRETCHES) as u64;
 
@@ -114,7 +131,9 @@ fn timeline(events: &[Event], holdings: &[Option<&Holding>], on_accelerator: boo
             if let Some((id, place)) = event.change
                 && let Some(&Holding { row, bytes, .. }) = holdings[id]
             {
-                let sample = regions.entry(row).or_insert(RegionSample { region: row, ..Default::default() });
+                let sample = regions
+                    .entry(row)
+                    .or_insert(RegionSample { region: row, ..Default::default() });
                 let before = mem::replace(&mut places[id], place);
                 bytes_at(sample, before).into_iter().for_each(|total| *total -= bytes);
                 bytes_at(sample, place).into_iter().for_each(|total| *total += bytes);

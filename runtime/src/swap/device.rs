@@ -34,7 +34,8 @@ impl Pinned {
         let bytes = 1 << claimed.min(wanted).ilog2();
         let slab = Storage::allocate_pinned(bytes);
         self.group.give_back(claimed - if slab.is_ok() { bytes } else { 0 });
-        self.slabs.push(slab.map_err(|cause| format!("it cannot allocate pinned memory: {cause}"))?);
+        self.slabs
+            .push(slab.map_err(|cause| format!("it cannot allocate pinned memory: {cause}"))?);
         self.extents.add(Extent { slab: self.slabs.len() - 1, start: 0, bytes });
         Ok(())
     }

@@ -134,7 +134,8 @@ fn describe(action: &str, dir: &Path, cause: &io::Error) -> Failure {
 fn work(file: &File, jobs: &Receiver<Arc<Job>>) {
     let mut written = 0;
     for job in jobs {
-        let Progress::Queued(buffer) = mem::replace(&mut *lock(&job.progress), Progress::Running) else {
+        let Progress::Queued(buffer) = mem::replace(&mut *lock(&job.progress), Progress::Running)
+        else {
             continue;
         };
         let copied = parts(&job.room, buffer.bytes()).try_for_each(|(extent, part)| {

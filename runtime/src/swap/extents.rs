@@ -20,7 +20,10 @@ pub(super) fn aligned(bytes: u64) -> u64 {
 }
 
 /// Each extent of a room, with the part of a buffer of `bytes` that it holds.
-pub(super) fn parts(room: &Room, bytes: u64) -> impl Iterator<Item = (Extent, std::ops::Range<u64>)> {
+pub(super) fn parts(
+    room: &Room,
+    bytes: u64,
+) -> impl Iterator<Item = (Extent, std::ops::Range<u64>)> {
     room.iter().scan(0, move |offset: &mut u64, &extent| {
         let part = *offset..bytes.min(*offset + extent.bytes);
         *offset = part.end;
@@ -55,8 +58,11 @@ impl Extents {
     pub fn take(&mut self, mut bytes: u64) -> Room {
         let mut room = Room::new();
         // The smallest extent that is large enough, or else the largest.
-        while let Some((&(slab, start), &length)) =
-            self.free.iter().filter(|_| bytes > 0).min_by_key(|&(_, &n)| (n < bytes, n.abs_diff(bytes)))
+        while let Some((&(slab, start), &length)) = self
+            .free
+            .iter()
+            .filter(|_| bytes > 0)
+            .min_by_key(|&(_, &n)| (n < bytes, n.abs_diff(bytes)))
         {
             let taken = length.min(bytes);
             self.free.remove(&(slab, start));

@@ -39,7 +39,8 @@ impl Group {
         groups.retain(|group| group.strong_count() > 0);
         let is_same = |group: &Arc<Self>| group.name == name && group.settings == settings;
         groups.iter().filter_map(Weak::upgrade).find(is_same).unwrap_or_else(|| {
-            let group = Arc::new(Self { name: name.into(), settings, host_bytes: AtomicU64::new(0) });
+            let group =
+                Arc::new(Self { name: name.into(), settings, host_bytes: AtomicU64::new(0) });
             groups.push(Arc::downgrade(&group));
             group
         })
@@ -71,7 +72,9 @@ impl Group {
             }
             // The settings have changed. The old lane's buffers go with its last stash.
             lanes.retain(|own| {
-                own.group.name != self.name || own.device != device || Arc::strong_count(&own.lane) > 1
+                own.group.name != self.name
+                    || own.device != device
+                    || Arc::strong_count(&own.lane) > 1
             });
             let lane = Arc::new(Mutex::new(Lane::new(self.clone(), device)));
             let mut all = lock(&ALL_LANES);
@@ -92,7 +95,9 @@ impl Group {
         let share = |used: u64| most.min(limit - used);
         let claim = |used: u64| (share(used) >= least).then(|| used + share(used));
         let before = self.host_bytes.fetch_update(Ordering::Relaxed, Ordering::Relaxed, claim);
-        before.map(share).map_err(|_| format!("it has reached its `host_limit` of {}", size::show(limit)))
+        before
+            .map(share)
+            .map_err(|_| format!("it has reached its `host_limit` of {}", size::show(limit)))
     }
 
     pub(super) fn give_back(&self, bytes: u64) {

@@ -122,7 +122,9 @@ impl Lane {
     pub fn depart(&mut self) {
         let mut ready = Vec::new();
         self.departures.next_call(|id| {
-            let Some(item) = self.items.get(&id).filter(|item| item.may_leave) else { return false };
+            let Some(item) = self.items.get(&id).filter(|item| item.may_leave) else {
+                return false;
+            };
             ready.extend(item.if_free_to_leave().map(|storage| (id, storage.clone())));
             ready.last().is_none_or(|&(last, _)| last != id)
         });
@@ -137,7 +139,10 @@ impl Lane {
                 continue;
             }
             let is_alike = |first| self.ticket(first).stream == self.ticket(id).stream;
-            if bucket.first().is_some_and(|&(first, _)| bucket_bytes + bytes > MAX_BUCKET || !is_alike(first)) {
+            if bucket
+                .first()
+                .is_some_and(|&(first, _)| bucket_bytes + bytes > MAX_BUCKET || !is_alike(first))
+            {
                 self.send(std::mem::take(&mut bucket), call_bytes);
                 bucket_bytes = 0;
             }
@@ -154,19 +159,21 @@ impl Lane {
         let Ticket { stream, account, .. } = self.ticket(id).clone();
         let bytes = members.iter().map(|(_, storage)| aligned(storage.bytes())).sum();
         let allocations = self.transport.allocations();
-        let packed = self.transport.reserve(bytes).and_then(|room| match gather(&members, bytes, stream) {
-            Ok(buffer) => Ok((buffer, room)),
-            Err(cause) => {
-                self.transport.free(room);
-                Err(format!("it cannot gather small values: {cause}"))
-            }
-        });
+        let packed =
+            self.transport.reserve(bytes).and_then(|room| match gather(&members, bytes, stream) {
+                Ok(buffer) => Ok((buffer, room)),
+                Err(cause) => {
+                    self.transport.free(room);
+                    Err(format!("it cannot gather small values: {cause}"))
+                }
+            });
         let (buffer, room) = match packed {
             Ok(packed) => packed,
             Err(cause) => return refuse(&self.group, account.as_ref(), bytes, &cause),
         };
 
-        let (mut parcel, mut offset) = (Parcel::new(buffer, stream, self.group.clone(), account.clone()), 0);
+        let (mut parcel, mut offset) =
+            (Parcel::new(buffer, stream, self.group.clone(), account.clone()), 0);
         for (member, _) in members {
             let Some(item) = self.items.get_mut(&member) else { continue };
             (item.place, item.call_bytes) = (Whereabouts::Parcel { id, offset }, call_bytes);
@@ -203,7 +210,8 @@ impl Lane {
 
     pub fn begin_pass(&mut self, pass: u64, nodes: &[u64]) {
         let is_home = |item: &Item| matches!(item.place, Whereabouts::Home(_));
-        let newest = self.items.values().filter_map(Item::if_free_to_leave).map(Storage::bytes).sum();
+        let newest =
+            self.items.values().filter_map(Item::if_free_to_leave).map(Storage::bytes).sum();
         let wanted = (self.items.iter())
             .filter(|(_, item)| !is_home(item) || item.if_free_to_leave().is_some())
             .map(|(&id, item)| Wanted {
@@ -254,12 +262,18 @@ impl Lane {
         let storage = match *storage {
             Whereabouts::Home(ref storage) => storage.clone(),
             Whereabouts::Parcel { id, offset } => {
-                let parcel = self.parcels.get_mut(&id).expect("a parcel lives as long as its items");
-                let buffer = (parcel.receive(&mut *self.transport))
-                    .map_err(|cause| format!("swap group `{}` cannot return a value: {cause}", self.group.name))?;
+                let parcel =
+                    self.parcels.get_mut(&id).expect("a parcel lives as long as its items");
+                let buffer = (parcel.receive(&mut *self.transport)).map_err(|cause| {
+                    format!("swap group `{}` cannot return a value: {cause}", self.group.name)
+                })?;
                 self.returned.push((parcel.first_sequence, id));
                 compute.hand_over(&buffer)?;
-                if parcel.bytes == item.bytes { buffer } else { buffer.window(offset, item.bytes)? }
+                if parcel.bytes == item.bytes {
+                    buffer
+                } else {
+                    buffer.window(offset, item.bytes)?
+                }
             }
         };
         self.prefetch(sequence);

@@ -83,7 +83,8 @@ impl Drop for Stash {
     fn drop(&mut self) {
         lock(&self.lane).remove(self.item);
         let mut stashes = lock(&STASHES);
-        if stashes.get(&self.original.id()).is_some_and(|known| std::ptr::eq(known.as_ptr(), self)) {
+        if stashes.get(&self.original.id()).is_some_and(|known| std::ptr::eq(known.as_ptr(), self))
+        {
             stashes.remove(&self.original.id());
         }
     }

@@ -36,10 +36,25 @@ enum State {
 }
 
 impl Parcel {
-    pub fn new(buffer: Storage, stream: Stream, group: Arc<Group>, account: Option<Account>) -> Self {
+    pub fn new(
+        buffer: Storage,
+        stream: Stream,
+        group: Arc<Group>,
+        account: Option<Account>,
+    ) -> Self {
         let (bytes, state) = (buffer.bytes(), State::Home(buffer));
         let charges = Vec::new();
-        Self { bytes, members: 0, first_sequence: u64::MAX, charges, stream, group, account, room: None, state }
+        Self {
+            bytes,
+            members: 0,
+            first_sequence: u64::MAX,
+            charges,
+            stream,
+            group,
+            account,
+            room: None,
+            state,
+        }
     }
 
     fn report(&self, update: impl FnOnce(&mut GroupReport)) {
@@ -83,7 +98,9 @@ impl Parcel {
     fn finish(&self, transfer: &mut dyn Transfer) -> Result<(), Failure> {
         let started = self.account.as_ref().map(|_| Instant::now());
         let result = transfer.finish();
-        self.report(|report| report.stalled_seconds += started.map_or(0.0, |t| t.elapsed().as_secs_f64()));
+        self.report(|report| {
+            report.stalled_seconds += started.map_or(0.0, |t| t.elapsed().as_secs_f64())
+        });
         result
     }
 
@@ -95,7 +112,10 @@ impl Parcel {
                     && let Some(buffer) = buffer.upgrade()
                 {
                     self.stay(buffer, transport);
-                    self.charges.iter().filter_map(Weak::upgrade).for_each(|charge| charge.never_left());
+                    self.charges
+                        .iter()
+                        .filter_map(Weak::upgrade)
+                        .for_each(|charge| charge.never_left());
                     self.report(|report| report.bytes_moved -= self.bytes);
                     refuse(&self.group, self.account.as_ref(), self.bytes, &cause);
                 }

@@ -68,7 +68,11 @@ pub(super) struct Returns {
 
 impl Returns {
     /// `nodes` are the rising sequence numbers of the nodes that backward may run.
-    pub fn new(all: impl Iterator<Item = Wanted>, nodes: &[u64], limit: Option<u64>) -> Option<Self> {
+    pub fn new(
+        all: impl Iterator<Item = Wanted>,
+        nodes: &[u64],
+        limit: Option<u64>,
+    ) -> Option<Self> {
         let is_in_pass = |wanted: &Wanted| {
             let first = nodes.partition_point(|node| node < wanted.sequences.start());
             nodes.get(first).is_some_and(|node| wanted.sequences.contains(node))

@@ -22,7 +22,6 @@ pub struct TensorFacts {
     pub device: Device,
     pub scalar_type: i8,
     pub item_bytes: u8,
-    pub watched: bool,
     pub borrowed: bool,
     pub muted: bool,
 }
@@ -104,8 +103,16 @@ unsafe extern "C" {
     pub fn remat_storage_has_allocator(storage: *const StorageImpl) -> bool;
     pub fn remat_storage_is_watched(storage: *const StorageImpl) -> bool;
     pub fn remat_storage_used_on(storage: *const StorageImpl, stream: Stream) -> bool;
-    pub safe fn remat_storage_allocate(device: Device, bytes: u64, pinned: bool) -> *mut StorageImpl;
-    pub fn remat_storage_window(whole: *mut StorageImpl, offset: u64, bytes: u64) -> *mut StorageImpl;
+    pub safe fn remat_storage_allocate(
+        device: Device,
+        bytes: u64,
+        pinned: bool,
+    ) -> *mut StorageImpl;
+    pub fn remat_storage_window(
+        whole: *mut StorageImpl,
+        offset: u64,
+        bytes: u64,
+    ) -> *mut StorageImpl;
     pub fn remat_storage_copy(
         target: *mut StorageImpl,
         target_offset: u64,
@@ -139,7 +146,10 @@ unsafe extern "C" {
     pub safe fn remat_set_recording(on: bool);
     pub fn remat_schema_facts(op: *const OperatorHandle, facts: *mut SchemaFacts);
     pub fn remat_argument_facts(op: *const OperatorHandle, index: usize, facts: *mut ArgumentFacts);
-    pub fn remat_operator_find(name: *const c_char, overload: *const c_char) -> *const OperatorHandle;
+    pub fn remat_operator_find(
+        name: *const c_char,
+        overload: *const c_char,
+    ) -> *const OperatorHandle;
     pub fn remat_invocation_number(call: *const Invocation, argument: usize) -> f64;
     pub fn remat_invocation_is_parameter(call: *const Invocation, input: usize) -> bool;
     pub fn remat_invocation_requires_grad(call: *const Invocation, input: usize) -> bool;

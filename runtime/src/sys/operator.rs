@@ -144,12 +144,14 @@ impl<'a> Invocation<'a> {
     /// Whether an input is a trainable weight or a view of one.
     pub fn is_parameter(&self, input: usize) -> bool {
         // SAFETY: the invocation is alive, and the index is in range.
-        input < self.inputs().len() && unsafe { ffi::remat_invocation_is_parameter(self.raw, input) }
+        input < self.inputs().len()
+            && unsafe { ffi::remat_invocation_is_parameter(self.raw, input) }
     }
 
     pub fn requires_grad(&self, input: usize) -> bool {
         // SAFETY: the invocation is alive, and the index is in range.
-        input < self.inputs().len() && unsafe { ffi::remat_invocation_requires_grad(self.raw, input) }
+        input < self.inputs().len()
+            && unsafe { ffi::remat_invocation_requires_grad(self.raw, input) }
     }
 
     /// Keeps the write hook quiet about these inputs while the operator runs.
@@ -175,7 +177,8 @@ impl<'a> Invocation<'a> {
     }
 
     fn run_with(self, call: *mut *mut ffi::Call, is_random: bool) -> Option<Outcome<'a>> {
-        let randomness = if is_random { &raw const self.description.randomness } else { ptr::null() };
+        let randomness =
+            if is_random { &raw const self.description.randomness } else { ptr::null() };
         // SAFETY: the operator has not run, and the invocation is left alone for the rest of `'a`.
         unsafe {
             let has_run = ffi::remat_invocation_run(self.raw, call, randomness);

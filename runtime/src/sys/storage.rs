@@ -99,7 +99,8 @@ impl Storage {
     /// Part of this storage as a storage of its own, which keeps the whole alive.
     pub fn window(&self, offset: u64, bytes: u64) -> Result<Self, Failure> {
         // SAFETY: `self` keeps the storage alive, and the shim checks the range.
-        check_pointer(unsafe { ffi::remat_storage_window(self.0.as_ptr(), offset, bytes) }).map(Self)
+        check_pointer(unsafe { ffi::remat_storage_window(self.0.as_ptr(), offset, bytes) })
+            .map(Self)
     }
 
     /// Copies `from` of `source` to `offset`. An accelerator does so later, on the current stream.
@@ -126,7 +127,10 @@ impl Storage {
     /// nothing if it was allocated on that stream.
     pub fn note_use_on(&self, stream: Stream) -> Result<(), Failure> {
         // SAFETY: `self` keeps the storage alive.
-        check(stream.device.is_cpu() || unsafe { ffi::remat_storage_used_on(self.0.as_ptr(), stream) })
+        check(
+            stream.device.is_cpu()
+                || unsafe { ffi::remat_storage_used_on(self.0.as_ptr(), stream) },
+        )
     }
 
     /// Fills it with zeros. This is slow on an accelerator.

@@ -49,10 +49,6 @@ impl TensorFacts {
         arguments.checked_shr(self.0.argument.into()).is_some_and(|bits| bits & 1 == 1)
     }
 
-    pub fn is_watched(&self) -> bool {
-        self.0.watched
-    }
-
     /// Whether its memory belongs to the user, as with `from_blob`.
     pub fn is_borrowed(&self) -> bool {
         self.0.borrowed
@@ -62,8 +58,22 @@ impl TensorFacts {
     pub fn kind(&self) -> Kind {
         use Kind::*;
         const BY_NUMBER: [Kind; 16] = [
-            Uint8, Int8, Int16, Int, Int64, Half, Float, Double, ComplexHalf, ComplexFloat,
-            ComplexDouble, Bool, QInt8, QUInt8, QInt32, BFloat16,
+            Uint8,
+            Int8,
+            Int16,
+            Int,
+            Int64,
+            Half,
+            Float,
+            Double,
+            ComplexHalf,
+            ComplexFloat,
+            ComplexDouble,
+            Bool,
+            QInt8,
+            QUInt8,
+            QInt32,
+            BFloat16,
         ];
         match self.0.scalar_type {
             23 => Float8e5m2,

@@ -15,7 +15,9 @@ use crate::graph::cost::{elements, result_elements, workspace};
 use crate::graph::operators::Operator;
 use crate::graph::slice::Demand;
 use crate::graph::{Graph, OpId, ROOT_SCOPE, ScopeId, ValueId};
-use crate::plan::{Event, Follower, Limits, Machine, Memory, Reserves, Step, Tactics, Trace, Wish, choose};
+use crate::plan::{
+    Event, Follower, Limits, Machine, Memory, Reserves, Step, Tactics, Trace, Wish, choose,
+};
 use crate::selector::Decision;
 use crate::session::warn_once;
 use crate::size::show;
@@ -84,27 +86,44 @@ impl State {
         self.poll_budget(false);
         let (operator, tensors) = (invocation.operator(), invocation.inputs());
         let slots: SmallVec<[SlotId; 4]> = (tensors.iter().enumerate())
-            .filter_map(|(i, facts)| Some(self.slot_of((facts, &*facts.storage()?), scope, || invocation.is_parameter(i))))
+            .filter_map(|(i, facts)| {
+                Some(
+                    self.slot_of((facts, &*facts.storage()?), scope, || invocation.is_parameter(i)),
+                )
+            })
             .collect();
         let Some(budget) = &mut self.budget else { return };
 
         let index = budget.trace.steps.len();
-        let mut step = Step { sequence: invocation.sequence().saturating_sub(self.first_sequence), ..Step::default() };
+        let mut step = Step {
+            sequence: invocation.sequence().saturating_sub(self.first_sequence),
+            ..Step::default()
+        };
         let (mut read, mut item_bytes) = (0, 0);
         for (position, ((facts, _), &slot)) in with_storages(tensors).zip(&slots).enumerate() {
             let bytes = elements(facts.shape()).saturating_mul(facts.item_bytes());
             read += bytes;
-            item_bytes = if item_bytes == 0 { facts.item_bytes() } else { item_bytes.min(facts.item_bytes().max(2)) };
+            item_bytes = if item_bytes == 0 {
+                facts.item_bytes()
+            } else {
+                item_bytes.min(facts.item_bytes().max(2))
+            };
             if invocation.requires_grad(position) && !operator.reads_only_geometry {
                 // A weight's gradient waits only between the operators that use it.
                 let outside = if self.slots[slot].is_parameter { index } else { 0 };
                 let from = budget.born.get(&slot).copied().unwrap_or(outside);
-                budget.trace.note_gradient(self.slots[slot].current, facts.storage_bytes(), from, index);
+                budget.trace.note_gradient(
+                    self.slots[slot].current,
+                    facts.storage_bytes(),
+                    from,
+                    index,
+                );
                 step.backward_bytes += bytes.max(facts.storage_bytes() / slots.len() as u64);
             }
         }
         let shapes: SmallVec<[&[i64]; 4]> = tensors.iter().map(|facts| facts.shape()).collect();
-        let values: SmallVec<[ValueId; 4]> = slots.iter().map(|&slot| self.slots[slot].current).collect();
+        let values: SmallVec<[ValueId; 4]> =
+            slots.iter().map(|&slot| self.slots[slot].current).collect();
         budget.running = (invocation.device().is_cpu(), read);
         let room = match budget.follower.step((&operator.name, &values, &shapes, item_bytes)) {
             Some((plan, room)) => {
@@ -113,9 +132,11 @@ impl State {
             }
             None => {
                 budget.memory.tactics = Tactics::default();
-                let count = result_elements(operator, &shapes, |argument| invocation.number(argument));
+                let count =
+                    result_elements(operator, &shapes, |argument| invocation.number(argument));
                 let item_bytes = if item_bytes == 0 { 4 } else { item_bytes };
-                let results = if operator.makes_tensors { count.saturating_mul(item_bytes) } else { 0 };
+                let results =
+                    if operator.makes_tensors { count.saturating_mul(item_bytes) } else { 0 };
                 results.saturating_add(workspace(operator, budget.running.0, read, results).0)
             }
         };
@@ -131,7 +152,12 @@ impl State {
         if self.graph.values[value].producer.is_some() {
             self.store.contents[value].cached = Some(storage.clone());
         }
-        budget.trace.steps.last_mut().into_iter().for_each(|step| step.result_bytes += storage.bytes());
+        budget
+            .trace
+            .steps
+            .last_mut()
+            .into_iter()
+            .for_each(|step| step.result_bytes += storage.bytes());
         budget.in_use.push(slot);
         budget.arrive(&self.graph, slot, value);
     }
@@ -160,7 +186,12 @@ impl State {
             }
             // A node that has the old value has the storage, which is now the new one's.
             while let Some(index) = budget.node.1.iter().position(|&value| value == old) {
-                budget.memory.let_go(&self.graph, budget.node.1.remove(index), Wish::Drop, &mut self.store);
+                budget.memory.let_go(
+                    &self.graph,
+                    budget.node.1.remove(index),
+                    Wish::Drop,
+                    &mut self.store,
+                );
             }
             budget.let_go(&self.graph, old, Wish::Drop, &mut self.store);
             budget.arrive(&self.graph, slot, new);
@@ -191,7 +222,8 @@ impl State {
             let value = self.slots[slot].current;
             self.unpin(slot);
             self.forget(slot);
-            let wish = match (self.store.contents[value].verdict, self.graph.values[value].saved_in) {
+            let wish = match (self.store.contents[value].verdict, self.graph.values[value].saved_in)
+            {
                 (Some(Verdict::Decided(Decision::Recompute)), _) => Wish::Drop,
                 (_, Some(ROOT_SCOPE)) => Wish::Saved,
                 (_, Some(_)) => Wish::Drop,
@@ -199,7 +231,8 @@ impl State {
             };
             // A replay is most likely to want a temporary just after the node that came next.
             let (savers, now) = (&self.slots[slot].savers, self.last_saver);
-            self.store.contents[value].savers = Some(now.min(*savers.start())..=now.min(*savers.end()));
+            self.store.contents[value].savers =
+                Some(now.min(*savers.start())..=now.min(*savers.end()));
             let Some(budget) = &mut self.budget else { return };
             budget.born.remove(&slot);
             budget.let_go(&self.graph, value, wish, &mut self.store);
@@ -225,25 +258,41 @@ impl State {
         trace.saves = saves.map(|(sequence, slot)| (sequence, self.slots[slot].current)).collect();
         for slot in &budget.in_use {
             let value = self.slots[*slot].current;
-            trace.note_gradient(value, self.graph.values[value].bytes, budget.born[slot], trace.steps.len());
+            trace.note_gradient(
+                value,
+                self.graph.values[value].bytes,
+                budget.born[slot],
+                trace.steps.len(),
+            );
         }
         budget.reserves = Reserves::new(&trace);
-        let plan = budget.follower.finish(&trace, || choose(&self.graph, &trace, &budget.reserves, budget.limits));
+        let plan = budget
+            .follower
+            .finish(&trace, || choose(&self.graph, &trace, &budget.reserves, budget.limits));
         if let Some(smallest) = plan.smallest_budget {
             let root = self.store.root();
             warn_once(("budget", root.spec.location, budget.limits), root.account.as_ref(), || {
                 // Rounded up, so that the size shown is one that works.
-                let (given, needed) = (show(budget.limits.budget), crate::size::show_at_least(smallest));
-                format!("{} cannot meet its budget of {given}; the smallest budget that would work is {needed}", root.spec)
+                let (given, needed) =
+                    (show(budget.limits.budget), crate::size::show_at_least(smallest));
+                format!(
+                    "{} cannot meet its budget of {given}; the smallest budget that would work is {needed}",
+                    root.spec
+                )
             });
         }
         let (least, first) = (plan.smallest_budget.unwrap_or(0), budget.reserves.at(u64::MAX));
         budget.memory.begin_backward(&self.graph, least, first, &mut self.store);
     }
 
-    pub(super) fn restore_in_budget(&mut self, Demand { value, sequence, .. }: Demand) -> Result<(), Failure> {
+    pub(super) fn restore_in_budget(
+        &mut self,
+        Demand { value, sequence, .. }: Demand,
+    ) -> Result<(), Failure> {
         self.poll_budget(false);
-        let Some(previous) = self.budget.as_ref().map(|budget| budget.node.0) else { return Ok(()) };
+        let Some(previous) = self.budget.as_ref().map(|budget| budget.node.0) else {
+            return Ok(());
+        };
         if previous != sequence {
             self.end_node(previous);
         }
@@ -262,8 +311,13 @@ impl State {
 
     /// The node `sequence` has finished with its values.
     pub(super) fn end_node(&mut self, sequence: u64) {
-        if let Some(budget) = self.budget.as_deref_mut().filter(|budget| budget.node.0 == sequence) {
-            budget.node.1.drain(..).for_each(|value| budget.memory.finish_with(&self.graph, value, &mut self.store));
+        if let Some(budget) = self.budget.as_deref_mut().filter(|budget| budget.node.0 == sequence)
+        {
+            budget
+                .node
+                .1
+                .drain(..)
+                .for_each(|value| budget.memory.finish_with(&self.graph, value, &mut self.store));
         }
     }
 }

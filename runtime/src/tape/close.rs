@@ -37,7 +37,8 @@ impl State {
         live.iter().for_each(|&slot| self.unpin(slot));
         self.is_open = false;
         for slot in live {
-            let is_dead = self.slots[slot].storage.as_ref().is_none_or(|storage| storage.owners() == 0);
+            let is_dead =
+                self.slots[slot].storage.as_ref().is_none_or(|storage| storage.owners() == 0);
             if is_dead || self.graph.values[self.slots[slot].current].needs == 0 {
                 self.forget_unless_in_budget(slot);
             }
@@ -60,8 +61,13 @@ impl State {
         let candidates = self.store.contents.iter().enumerate().filter_map(|(value, content)| {
             let slot = &self.slots[content.slot];
             let Some(Held::Here(storage)) = &content.held else { return None };
-            let tags = || tags::of(slot.storage.as_ref().map_or(storage.id(), |original| original.id()));
-            let info = content.info.as_deref().filter(|_| asks).map(|info| ValueInfo { tags: tags(), ..info.clone() });
+            let tags =
+                || tags::of(slot.storage.as_ref().map_or(storage.id(), |original| original.id()));
+            let info = content
+                .info
+                .as_deref()
+                .filter(|_| asks)
+                .map(|info| ValueInfo { tags: tags(), ..info.clone() });
             (!slot.is_parameter && !slot.is_stray).then_some((value, content.verdict, info))
         });
         candidates.collect()

@@ -48,13 +48,18 @@ impl Scope {
         frame::replace(suspended);
         decision.map_err(|panic| {
             let (operator, message) = (info.operator(), crate::panic_message(&*panic));
-            format!("remat: `decide` of {} panicked on a value from {operator}: {message}", self.spec)
+            format!(
+                "remat: `decide` of {} panicked on a value from {operator}: {message}",
+                self.spec
+            )
         })
     }
 
     fn selects(&self, selectors: Option<&[Selector]>, matches: impl Fn(&Selector) -> bool) -> bool {
         let matching = selectors.into_iter().flatten().filter(|selector| matches(selector));
-        let note = |selector: &&Selector| self.account.iter().for_each(|account| account.note_match(selector));
+        let note = |selector: &&Selector| {
+            self.account.iter().for_each(|account| account.note_match(selector))
+        };
         matching.inspect(note).count() > 0
     }
 }
@@ -74,7 +79,8 @@ impl Frame {
 
     fn judge(&self, info: &ValueInfo) -> Result<Verdict, Failure> {
         for chooser in &self.choosers {
-            let is_selected = chooser.selects(chooser.spec.options.keep.as_deref(), |s| s.matches(info));
+            let is_selected =
+                chooser.selects(chooser.spec.options.keep.as_deref(), |s| s.matches(info));
             match chooser.decide(info)? {
                 Some(decision) => return Ok(Verdict::Decided(decision)),
                 None if is_selected => return Ok(Verdict::Selected),
@@ -91,7 +97,8 @@ impl Frame {
         let slot = state.slot_of((facts, storage), self.scope, || false);
         let value = state.slots[slot].current;
         if undecided.iter().all(|waiting| waiting.value != value) {
-            let producer = state.graph.values[value].producer.map(|op| state.store.calls[op].operator);
+            let producer =
+                state.graph.values[value].producer.map(|op| state.store.calls[op].operator);
             let known = state.store.contents[value].info.as_deref().cloned();
             let info = known.unwrap_or_else(|| describe(facts, producer));
             undecided.push(Undecided { value, storage: storage.clone(), info });
@@ -99,7 +106,9 @@ impl Frame {
     }
 
     pub fn settle(&self) -> Result<(), Failure> {
-        let Some(tape) = self.tape.as_ref().filter(|_| !self.choosers.is_empty()) else { return Ok(()) };
+        let Some(tape) = self.tape.as_ref().filter(|_| !self.choosers.is_empty()) else {
+            return Ok(());
+        };
         for Undecided { value, storage, mut info } in self.undecided.take() {
             info.tags = tags::of(storage.id());
             let verdict = self.judge(&info)?;
@@ -127,7 +136,11 @@ impl Route {
     }
 
     /// Whether a held value goes to the group. There is `info` if the route asks.
-    pub fn takes(&self, verdict: Option<Verdict>, info: Option<&ValueInfo>) -> Result<bool, Failure> {
+    pub fn takes(
+        &self,
+        verdict: Option<Verdict>,
+        info: Option<&ValueInfo>,
+    ) -> Result<bool, Failure> {
         if let Some(Verdict::Decided(decision @ (Decision::Keep | Decision::Swap))) = verdict {
             return Ok(decision == Decision::Swap);
         }
@@ -139,7 +152,9 @@ impl Route {
             match if is_swap || verdict.is_none() { filter.decide(info)? } else { None } {
                 Some(Decision::Recompute) if is_swap => {
                     warn_once(("recompute", spec.location), filter.account.as_ref(), || {
-                        format!("`decide` of {spec} chose `Recompute`, which only a checkpoint can do; those values stay")
+                        format!(
+                            "`decide` of {spec} chose `Recompute`, which only a checkpoint can do; those values stay"
+                        )
                     });
                     return Ok(false);
                 }

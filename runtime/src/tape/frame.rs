@@ -76,7 +76,10 @@ impl Activation {
             (Mode::Checkpoint | Mode::Swap, ..) => (request.start(None), true),
             (Mode::Exclude, Some(Mode::Checkpoint), Some(outer)) => {
                 let (tape, choosers) = (outer.tape.clone(), outer.choosers.clone());
-                (Frame { tape, scope: outer.scope, observes: true, choosers, ..request.frame() }, false)
+                (
+                    Frame { tape, scope: outer.scope, observes: true, choosers, ..request.frame() },
+                    false,
+                )
             }
             (Mode::Exclude, Some(Mode::Swap), _) => (request.frame(), false),
             (Mode::Exclude | Mode::Named, ..) => return None,
@@ -91,7 +94,8 @@ impl Drop for Activation {
     fn drop(&mut self) {
         let settled = self.frame.settle();
         replace(self.outer.take());
-        let closed = self.frame.tape.as_ref().filter(|_| self.owns_tape).map_or(Ok(()), |tape| tape.close());
+        let closed =
+            self.frame.tape.as_ref().filter(|_| self.owns_tape).map_or(Ok(()), |tape| tape.close());
         if let Some(account) = &self.frame.region.account {
             account.session().sample();
         }
@@ -111,7 +115,14 @@ impl Request {
     /// A frame that does nothing.
     fn frame(&self) -> Frame {
         let (choosers, undecided) = Default::default();
-        Frame { region: self.region(), tape: None, scope: ROOT_SCOPE, observes: false, choosers, undecided }
+        Frame {
+            region: self.region(),
+            tape: None,
+            scope: ROOT_SCOPE,
+            observes: false,
+            choosers,
+            undecided,
+        }
     }
 
     fn choosers(&self, outer: &[Scope]) -> Vec<Scope> {
@@ -124,7 +135,9 @@ impl Request {
     fn group(&self, name: &str) -> Arc<Group> {
         let settings = self.policy.as_ref().and_then(|policy| policy.0.groups.get(name));
         let mut settings = settings.cloned().unwrap_or_default();
-        if let Some(budget) = self.spec.options.budget.filter(|_| self.spec.mode == Mode::Checkpoint) {
+        if let Some(budget) =
+            self.spec.options.budget.filter(|_| self.spec.mode == Mode::Checkpoint)
+        {
             let share = Limits { budget, swap_from: None }.in_transit();
             for window in [&mut settings.in_flight, &mut settings.prefetch] {
                 *window = Some(window.map_or(share, |given| given.min(share)));
@@ -169,10 +182,15 @@ impl Request {
 
     fn nest(&self, outer: &Frame) -> Frame {
         let options = &self.spec.options;
-        for (key, is_set) in [("budget", options.budget.is_some()), ("swap", options.group.is_some())] {
+        for (key, is_set) in
+            [("budget", options.budget.is_some()), ("swap", options.group.is_some())]
+        {
             if is_set {
                 warn_once((key, self.spec.location), self.account.as_ref(), || {
-                    format!("`{key}` has no effect in {}, because {} around it decides", self.spec, outer.region.spec)
+                    format!(
+                        "`{key}` has no effect in {}, because {} around it decides",
+                        self.spec, outer.region.spec
+                    )
                 });
             }
         }

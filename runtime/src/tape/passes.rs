@@ -12,7 +12,8 @@ use super::Tape;
 use crate::{lock, sys};
 
 /// For each run of backward, the tapes that may have something to free.
-static REPLAYING: Mutex<FxHashMap<u64, Vec<Weak<Tape>>>> = Mutex::new(FxHashMap::with_hasher(FxBuildHasher));
+static REPLAYING: Mutex<FxHashMap<u64, Vec<Weak<Tape>>>> =
+    Mutex::new(FxHashMap::with_hasher(FxBuildHasher));
 
 thread_local!(static ENDED: Cell<u64> = const { Cell::new(0) });
 
@@ -26,7 +27,8 @@ pub(super) fn before_replay(tape: &Arc<Tape>, sequence: u64) {
     let Some(pass) = sys::current_pass() else { return };
     let mut tapes = lock(&REPLAYING).remove(&pass).unwrap_or_default();
     tapes.retain(|other| {
-        let has_more = other.upgrade().is_some_and(|other| other.lock().drop_passed(Some(sequence)));
+        let has_more =
+            other.upgrade().is_some_and(|other| other.lock().drop_passed(Some(sequence)));
         has_more && other.as_ptr() != Arc::as_ptr(tape)
     });
     tapes.push(Arc::downgrade(tape));

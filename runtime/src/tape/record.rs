@@ -26,14 +26,18 @@ struct Begun {
     is_transposed: bool,
 }
 
-pub(super) fn with_storages(tensors: &[TensorFacts]) -> impl Iterator<Item = (&TensorFacts, StorageRef<'_>)> {
+pub(super) fn with_storages(
+    tensors: &[TensorFacts],
+) -> impl Iterator<Item = (&TensorFacts, StorageRef<'_>)> {
     tensors.iter().filter_map(|facts| Some((facts, facts.storage()?)))
 }
 
 pub(super) fn record(mut invocation: Invocation<'_>) -> Result<(), Failure> {
     // The engine's threads inherit the recorder from a backward inside a region, but no frame.
     let frame = frame::current();
-    let Some((frame, tape)) = frame.as_deref().and_then(|frame| Some((frame, frame.tape.as_deref()?))) else {
+    let Some((frame, tape)) =
+        frame.as_deref().and_then(|frame| Some((frame, frame.tape.as_deref()?)))
+    else {
         invocation.run();
         return Ok(());
     };
@@ -44,7 +48,9 @@ pub(super) fn record(mut invocation: Invocation<'_>) -> Result<(), Failure> {
         .map(|(_, storage)| storage.clone())
         .collect();
     let is_target = |facts: &TensorFacts| {
-        facts.storage().is_some_and(|storage| targets.iter().any(|target| target.id() == storage.id()))
+        facts
+            .storage()
+            .is_some_and(|storage| targets.iter().any(|target| target.id() == storage.id()))
     };
     let is_usual = invocation.inputs().iter().all(|facts| facts.storage().is_some());
     if is_usual && operator.is_trusted {
@@ -76,7 +82,8 @@ pub(super) fn record(mut invocation: Invocation<'_>) -> Result<(), Failure> {
     let (begun, looks_at_results) = {
         let mut state = tape.lock();
         state.before_step(&invocation, frame.scope);
-        let begun = refusal.map_or_else(|| state.begin(&invocation, frame, written, is_random), Err);
+        let begun =
+            refusal.map_or_else(|| state.begin(&invocation, frame, written, is_random), Err);
         (begun, state.describes || state.budget.is_some())
     };
     match begun {
@@ -89,7 +96,9 @@ pub(super) fn record(mut invocation: Invocation<'_>) -> Result<(), Failure> {
             let outcome = invocation.run();
             if looks_at_results {
                 let mut state = tape.lock();
-                outcome.iter().for_each(|outcome| state.add_unrecorded_results(outcome, operator, reason, frame));
+                outcome.iter().for_each(|outcome| {
+                    state.add_unrecorded_results(outcome, operator, reason, frame)
+                });
                 state.after_step(operator, None);
             }
             Ok(())
@@ -106,7 +115,8 @@ fn finish(
 ) -> Result<(), Failure> {
     let mut state = tape.lock();
     let operator = state.store.calls[begun.op].operator;
-    let obstacle = ran.as_ref().map_or(Some(reason::POINTER), |(outcome, _)| state.obstacle(&begun, outcome));
+    let obstacle =
+        ran.as_ref().map_or(Some(reason::POINTER), |(outcome, _)| state.obstacle(&begun, outcome));
     let mut result = Ok(());
     match (ran, obstacle) {
         (Some((outcome, call)), None) => {
@@ -143,12 +153,17 @@ impl State {
         is_random: bool,
     ) -> Result<Begun, &'static str> {
         let operator = invocation.operator();
-        let tensors = if operator.reads_only_geometry && written == 0 { &[] } else { invocation.inputs() };
+        let tensors =
+            if operator.reads_only_geometry && written == 0 { &[] } else { invocation.inputs() };
         let mut inputs = SmallVec::<[(SlotId, ValueId); 4]>::new();
         for (index, (facts, storage)) in with_storages(tensors).enumerate() {
-            inputs.push((self.slot_of((facts, &storage), frame.scope, || invocation.is_parameter(index)), 0));
+            inputs.push((
+                self.slot_of((facts, &storage), frame.scope, || invocation.is_parameter(index)),
+                0,
+            ));
         }
-        let values: SmallVec<[ValueId; 4]> = inputs.iter().map(|&(slot, _)| self.slots[slot].current).collect();
+        let values: SmallVec<[ValueId; 4]> =
+            inputs.iter().map(|&(slot, _)| self.slots[slot].current).collect();
         let mut writes = SmallVec::<[(usize, ValueId); 2]>::new();
         for (index, facts) in tensors.iter().enumerate() {
             if facts.is_among(written) && writes.iter().all(|&(_, value)| value != values[index]) {
@@ -157,13 +172,21 @@ impl State {
         }
         let is_held = |state: &Self, value: ValueId| state.graph.values[value].producer.is_none();
         // Its result stays in that storage, so recomputing it would save nothing.
-        if !operator.makes_tensors && (writes.is_empty() || writes.iter().any(|&(_, old)| is_held(self, old))) {
+        if !operator.makes_tensors
+            && (writes.is_empty() || writes.iter().any(|&(_, old)| is_held(self, old)))
+        {
             return Err(refusal::WRITES);
         }
 
         let op = self.graph.add_op(&values, frame.scope, invocation.sequence());
         let written_values = writes.iter().map(|&(_, old)| old).collect();
-        self.store.calls.push(Recorded { call: None, stream: None, operator, written: written_values, flops: 0 });
+        self.store.calls.push(Recorded {
+            call: None,
+            stream: None,
+            operator,
+            written: written_values,
+            flops: 0,
+        });
         for (index, (facts, storage)) in with_storages(tensors).enumerate() {
             let (slot, value) = (inputs[index].0, values[index]);
             self.watch(slot, &storage);
@@ -185,17 +208,24 @@ impl State {
     fn obstacle(&mut self, begun: &Begun, outcome: &Outcome<'_>) -> Option<&'static str> {
         let stream = outcome.stream();
         let storage_id = |facts: &TensorFacts| facts.storage().map(|storage| storage.id());
-        let id_of_slot = |slot: SlotId| self.slots[slot].storage.as_ref().map(|storage| storage.id());
+        let id_of_slot =
+            |slot: SlotId| self.slots[slot].storage.as_ref().map(|storage| storage.id());
         let has_moved = |&(index, _): &(usize, ValueId)| {
             outcome.input(index, storage_id) != id_of_slot(begun.inputs[index].0)
         };
         let is_remote = |facts: &TensorFacts| facts.device() != stream.device;
         if begun.inputs.iter().any(|&(slot, value)| self.slots[slot].current != value) {
             Some(reason::POINTER)
-        } else if outcome.outputs().iter().any(|facts| facts.storage().is_none()) || begun.writes.iter().any(has_moved) {
+        } else if outcome.outputs().iter().any(|facts| facts.storage().is_none())
+            || begun.writes.iter().any(has_moved)
+        {
             Some(refusal::UNUSUAL)
         } else if begun.writes.iter().any(|&(index, _)| outcome.input(index, is_remote))
-            || outcome.outputs().iter().any(|facts| is_remote(facts) && !(facts.device().is_cpu() && self.store.calls[begun.op].operator.has_scratch_results))
+            || outcome.outputs().iter().any(|facts| {
+                is_remote(facts)
+                    && !(facts.device().is_cpu()
+                        && self.store.calls[begun.op].operator.has_scratch_results)
+            })
             || outcome.has_input_on_another_accelerator()
         {
             Some(refusal::OTHER_DEVICE)
@@ -237,7 +267,8 @@ impl State {
         for (result, (facts, storage)) in with_storages(outcome.outputs()).enumerate() {
             if self.is_new(storage.id(), outcome) {
                 let info = self.describes.then(|| Arc::new(describe(facts, Some(operator))));
-                let value = add(self, facts, &storage, Content { result, info, ..Content::default() });
+                let value =
+                    add(self, facts, &storage, Content { result, info, ..Content::default() });
                 let slot = self.add_slot(&storage, value);
                 self.watch(slot, &storage);
                 self.admit_to_budget(slot, &storage);
@@ -254,7 +285,8 @@ impl State {
     ) {
         for (facts, storage) in with_storages(outcome.outputs()) {
             if self.is_new(storage.id(), outcome) {
-                let slot = self.add_unrecorded((facts, &storage), Some(operator), reason, frame.scope);
+                let slot =
+                    self.add_unrecorded((facts, &storage), Some(operator), reason, frame.scope);
                 self.admit_to_budget(slot, &storage);
             }
         }
@@ -272,16 +304,25 @@ impl State {
             (0..count).map(|index| outcome.input(index, |facts| facts.shape().into())).collect();
         let shapes: SmallVec<[&[i64]; 3]> = shapes.iter().map(|shape| &shape[..]).collect();
         let results = || outcome.outputs().iter().map(|facts| elements(facts.shape()));
-        let read: u64 = (0..begun.inputs.len()).map(|i| outcome.input(i, |facts| elements(facts.shape()))).sum();
-        recorded.flops = flops(recorded.operator.family, &shapes, results().next().unwrap_or(0), begun.is_transposed);
-        self.graph.ops[begun.op].cost = cost(recorded.flops, read + results().sum::<u64>(), begun.is_random);
+        let read: u64 = (0..begun.inputs.len())
+            .map(|i| outcome.input(i, |facts| elements(facts.shape())))
+            .sum();
+        recorded.flops = flops(
+            recorded.operator.family,
+            &shapes,
+            results().next().unwrap_or(0),
+            begun.is_transposed,
+        );
+        self.graph.ops[begun.op].cost =
+            cost(recorded.flops, read + results().sum::<u64>(), begun.is_random);
     }
 
     fn note_checksums(&mut self, op: OpId) -> Result<(), Failure> {
         if self.store.verify {
             for value in self.graph.ops[op].outputs.clone() {
                 if let Some(storage) = self.original(value) {
-                    self.store.contents[value].checksum = self.store.checksum(op, value, &storage)?;
+                    self.store.contents[value].checksum =
+                        self.store.checksum(op, value, &storage)?;
                 }
             }
         }

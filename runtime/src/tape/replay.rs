@@ -52,9 +52,12 @@ impl State {
             match step {
                 Step::Free(value) => self.store.let_go(value),
                 Step::Run(op) if result.is_ok() => {
-                    let freed = steps[index + 1..].iter().take_while(|step| matches!(step, Step::Free(_)));
-                    let is_freed = |&old: &ValueId| freed.clone().any(|step| *step == Step::Free(old));
-                    let consumed: SmallVec<[_; 2]> = self.store.calls[op].written.iter().copied().filter(is_freed).collect();
+                    let freed =
+                        steps[index + 1..].iter().take_while(|step| matches!(step, Step::Free(_)));
+                    let is_freed =
+                        |&old: &ValueId| freed.clone().any(|step| *step == Step::Free(old));
+                    let consumed: SmallVec<[_; 2]> =
+                        self.store.calls[op].written.iter().copied().filter(is_freed).collect();
                     result = self.store.run_again(&self.graph, op, &consumed);
                 }
                 Step::Run(_) => {}
@@ -64,7 +67,9 @@ impl State {
         for step in steps {
             if let Step::Run(op) = step {
                 let outputs = self.graph.ops[op].outputs.clone();
-                self.store.replayed.extend(outputs.filter(|&value| self.store.contents[value].cached.is_some()));
+                self.store
+                    .replayed
+                    .extend(outputs.filter(|&value| self.store.contents[value].cached.is_some()));
             }
         }
         result
@@ -75,7 +80,10 @@ impl State {
     pub(super) fn drop_passed(&mut self, sequence: Option<u64>) -> bool {
         while let Some(&value) = self.store.replayed.last() {
             let producer = self.graph.values[value].producer;
-            if sequence.zip(producer).is_some_and(|(sequence, op)| !self.graph.ops[op].is_passed(sequence)) {
+            if sequence
+                .zip(producer)
+                .is_some_and(|(sequence, op)| !self.graph.ops[op].is_passed(sequence))
+            {
                 return true;
             }
             self.store.let_go(value);
@@ -87,14 +95,20 @@ impl State {
 impl Store {
     /// Runs an operator whose inputs are at hand, and caches its results. It writes to the
     /// `consumed` inputs themselves, and to copies of any others.
-    pub fn run_again(&mut self, graph: &Graph, op: OpId, consumed: &[ValueId]) -> Result<(), Failure> {
+    pub fn run_again(
+        &mut self,
+        graph: &Graph,
+        op: OpId,
+        consumed: &[ValueId],
+    ) -> Result<(), Failure> {
         let operator = self.calls[op].operator;
         let result = self.try_again(graph, op, consumed);
         consumed.iter().for_each(|&old| self.let_go(old));
         if let Some(account) = &self.scopes[graph.ops[op].scope].account {
             account.region(|row| {
                 row.operators_rerun += 1;
-                row.matmuls_rerun += u64::from(matches!(operator.family, Family::Matmul | Family::Conv));
+                row.matmuls_rerun +=
+                    u64::from(matches!(operator.family, Family::Matmul | Family::Conv));
                 row.flops_rerun += self.calls[op].flops;
             });
         }
@@ -151,7 +165,12 @@ impl Store {
     }
 
     /// The checksum of a result that has just been made, unless its bytes are not all defined.
-    pub fn checksum(&self, op: OpId, value: ValueId, storage: &Storage) -> Result<Option<u64>, Failure> {
+    pub fn checksum(
+        &self,
+        op: OpId,
+        value: ValueId,
+        storage: &Storage,
+    ) -> Result<Option<u64>, Failure> {
         let operator = self.calls[op].operator;
         if operator.is_uninitialised {
             storage.clear()?;

@@ -19,7 +19,9 @@ pub(crate) struct Pack {
 
 pub(super) fn pack(saved: &Saved) -> Result<Pack, Failure> {
     let frame = frame::current();
-    let (scope, tape) = frame.and_then(|frame| Some((frame.scope, frame.tape.clone()?))).ok_or("remat: no region is active")?;
+    let (scope, tape) = frame
+        .and_then(|frame| Some((frame.scope, frame.tape.clone()?)))
+        .ok_or("remat: no region is active")?;
     let (facts, sequence) = (saved.facts(), saved.sequence());
     let slot = facts.storage().map(|storage| {
         let mut state = tape.lock();
@@ -32,7 +34,9 @@ pub(super) fn pack(saved: &Saved) -> Result<Pack, Failure> {
         slot.packs += 1;
         slot.savers = sequence.min(*slot.savers.start())..=sequence;
         let (value, is_first) = (slot.current, slot.packs == 1);
-        let around = state.graph.values[value].saved_in.map_or(scope, |s| state.graph.common_scope(s, scope));
+        let around = state.graph.values[value]
+            .saved_in
+            .map_or(scope, |s| state.graph.common_scope(s, scope));
         state.graph.values[value].saved_in = Some(around);
         state.graph.values[value].needs += u32::from(is_first);
         state.hold(id, &storage);
@@ -48,12 +52,17 @@ impl Pack {
     pub fn unpack(&self, changed: bool) -> Result<Storage, Failure> {
         let result = match self.slot.filter(|_| !changed) {
             Some(slot) => self.fetch(slot),
-            None => Err("one of the variables needed for gradient computation has been modified by an \
+            None => {
+                Err("one of the variables needed for gradient computation has been modified by an \
                          inplace operation"
-                .into()),
+                    .into())
+            }
         };
         result.map_err(|cause| {
-            format!("remat: backward failed in {}: {cause}", self.tape.lock().store.scopes[self.scope].spec)
+            format!(
+                "remat: backward failed in {}: {cause}",
+                self.tape.lock().store.scopes[self.scope].spec
+            )
         })
     }
 
@@ -66,7 +75,8 @@ impl Pack {
             state = self.tape.lock();
         }
         state.store.sequence = self.sequence;
-        let demand = Demand { value: state.slots[slot].current, scope: self.scope, sequence: self.sequence };
+        let demand =
+            Demand { value: state.slots[slot].current, scope: self.scope, sequence: self.sequence };
         let storage = state.produce(demand)?;
         // Some backward kernels take mutable pointers to what they read, which would cost a copy.
         // But a graph that is being built must see the storage itself, to notice later writes.

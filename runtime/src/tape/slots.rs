@@ -69,7 +69,10 @@ impl State {
         scope: ScopeId,
     ) -> SlotId {
         let info = self.describes.then(|| Arc::new(describe(facts, operator)));
-        let value = self.add_input(facts.storage_bytes(), Content { scope, info, reason, ..Content::default() });
+        let value = self.add_input(
+            facts.storage_bytes(),
+            Content { scope, info, reason, ..Content::default() },
+        );
         self.add_slot(storage, value)
     }
 
@@ -102,12 +105,17 @@ impl State {
     /// Makes sure that a slot's current value is held, if it cannot be recomputed.
     pub(super) fn hold(&mut self, slot: SlotId, storage: &Storage) {
         let value = self.slots[slot].current;
-        if self.graph.values[value].producer.is_none() && self.store.contents[value].held.is_none() {
+        if self.graph.values[value].producer.is_none() && self.store.contents[value].held.is_none()
+        {
             self.store.contents[value].held = Some(Held::Here(storage.clone()));
             self.sweep_credit += (self.graph.values[value].bytes >> 12) as usize;
             if !self.slots[slot].is_parameter {
                 self.store.charge_kept(value, storage);
-                self.store.contents[value].charge.iter().filter(|_| !self.is_open).for_each(|c| c.confirm());
+                self.store.contents[value]
+                    .charge
+                    .iter()
+                    .filter(|_| !self.is_open)
+                    .for_each(|c| c.confirm());
             }
         }
     }
@@ -144,7 +152,11 @@ impl State {
         self.unpin(slot);
         self.slots[slot].current = new;
         self.slots[slot].is_pinned = self.graph.values[new].producer.is_some();
-        if self.store.contents[old].cached.as_ref().is_some_and(|cached| cached.id() == storage.id()) {
+        if self.store.contents[old]
+            .cached
+            .as_ref()
+            .is_some_and(|cached| cached.id() == storage.id())
+        {
             self.store.let_go(old);
         }
         self.follow_in_budget(slot, old, storage);
@@ -153,8 +165,10 @@ impl State {
     /// Something that the tape cannot repeat is about to write to a slot.
     pub(super) fn overwrite(&mut self, slot: SlotId, storage: &Storage) {
         let old = self.slots[slot].current;
-        let Content { scope, ref held, ref charge, ref info, mut reason, verdict, .. } = self.store.contents[old];
-        let mut content = Content { slot, scope, info: info.clone(), verdict, ..Content::default() };
+        let Content { scope, ref held, ref charge, ref info, mut reason, verdict, .. } =
+            self.store.contents[old];
+        let mut content =
+            Content { slot, scope, info: info.clone(), verdict, ..Content::default() };
         let is_saved = self.slots[slot].packs > 0;
         if self.graph.values[old].producer.is_some() {
             reason = reason::POINTER;
@@ -217,7 +231,8 @@ impl State {
         self.sweep_credit = 0;
         let mut live = std::mem::take(&mut self.live);
         live.retain(|&slot| {
-            let is_alive = self.slots[slot].storage.as_ref().is_some_and(|storage| storage.owners() > 0);
+            let is_alive =
+                self.slots[slot].storage.as_ref().is_some_and(|storage| storage.owners() > 0);
             if !is_alive {
                 self.unpin(slot);
                 self.forget(slot);

@@ -102,7 +102,8 @@ impl Store {
     /// Puts a storage from forward on the report.
     pub fn charge_kept(&mut self, value: ValueId, storage: &Storage) {
         let Content { info, reason, .. } = &self.contents[value];
-        let charge = self.account(value).and_then(|account| account.keep(storage, info.clone(), reason));
+        let charge =
+            self.account(value).and_then(|account| account.keep(storage, info.clone(), reason));
         self.contents[value].charge = charge;
     }
 

@@ -54,5 +54,6 @@ pub fn tag(tensor: &Tensor, name: &str) {
 }
 
 pub(super) fn of(storage: StorageId) -> Vec<Arc<str>> {
-    TAGS.with_borrow(|tags| tags.by_storage.get(&storage).map(|(_, names)| names.clone())).unwrap_or_default()
+    TAGS.with_borrow(|tags| tags.by_storage.get(&storage).map(|(_, names)| names.clone()))
+        .unwrap_or_default()
 }

@@ -14,7 +14,8 @@ type Watchers = SmallVec<[Weak<Tape>; 2]>;
 
 /// Each watcher has a weak reference to the storage, so no key is reused. No tape is locked while
 /// this is.
-static WATCHED: Mutex<FxHashMap<StorageId, Watchers>> = Mutex::new(FxHashMap::with_hasher(FxBuildHasher));
+static WATCHED: Mutex<FxHashMap<StorageId, Watchers>> =
+    Mutex::new(FxHashMap::with_hasher(FxBuildHasher));
 
 pub(super) fn add(storage: &Storage, tape: &Weak<Tape>) {
     let mut watched = lock(&WATCHED);
@@ -42,7 +43,8 @@ pub(super) fn remove(storage: &WeakStorage, tape: &Weak<Tape>) {
 pub(super) fn announce_write(storage: &Storage, writer: Option<&Tape>) {
     let mut others = Watchers::new();
     if let Entry::Occupied(mut watchers) = lock(&WATCHED).entry(storage.id()) {
-        let is_writer = |tape: &Weak<Tape>| writer.is_some_and(|writer| std::ptr::eq(tape.as_ptr(), writer));
+        let is_writer =
+            |tape: &Weak<Tape>| writer.is_some_and(|writer| std::ptr::eq(tape.as_ptr(), writer));
         (*watchers.get_mut(), others) = watchers.get_mut().drain(..).partition(is_writer);
         if watchers.get().is_empty() {
             watchers.remove();

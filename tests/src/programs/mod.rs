@@ -77,10 +77,12 @@ impl Program<'_> {
         if mix == Mix::Everything {
             mix = *[Mix::Checkpoints, Mix::Swaps, Mix::Budgets].choose(&mut self.rng).unwrap();
         }
-        let selectors = [Selector::Matmul, Selector::Tag("t".into()), Selector::Op("aten::add".into())];
+        let selectors =
+            [Selector::Matmul, Selector::Tag("t".into()), Selector::Op("aten::add".into())];
         let selectors = selectors.choose(&mut self.rng).cloned();
         let is_swap = mix == Mix::Swaps && self.rng.gen_bool(0.5);
-        let mut region = if is_swap { Region::swap("swap") } else { Region::checkpoint("checkpoint") };
+        let mut region =
+            if is_swap { Region::swap("swap") } else { Region::checkpoint("checkpoint") };
         if depth == 0 && mix == Mix::Budgets {
             region = region.budget(self.rng.gen_range(1..4000));
         }
@@ -114,7 +116,7 @@ impl Program<'_> {
             Err(_) => self.case.note("a step failed".into()),
         }
         while self.tensors.len() > 5 && self.rng.gen_bool(0.5) {
-            self.tensors.remove(self.rng.gen_range(2..self.tensors.len() - 1));
+            drop(self.tensors.remove(self.rng.gen_range(2..self.tensors.len() - 1)));
         }
     }
 

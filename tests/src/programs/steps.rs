@@ -103,7 +103,8 @@ impl Program<'_> {
             0 | 1 => {
                 let [mean, variance] = self.statistics.each_ref().map(Some);
                 let train = self.rng.gen_bool(0.8);
-                x.f_to_kind(Kind::Float)?.f_batch_norm(None, None, mean, variance, train, 0.1, 1e-5, false)
+                x.f_to_kind(Kind::Float)?
+                    .f_batch_norm(None, None, mean, variance, train, 0.1, 1e-5, false)
             }
             2 => x.f_gather(1, &x.f_topk(SIDE, 1, true, true)?.1, false),
             3 => {
@@ -128,7 +129,8 @@ impl Program<'_> {
             5 => drop(x.f_data()?.f_mul_scalar_(1.5)?),
             6 => {
                 let (sum, weights) = (x.f_sin()?.f_sum(None)?, &self.tensors[..1]);
-                let gradients = Tensor::f_run_backward(&[sum], weights, true, self.rng.gen_bool(0.5))?;
+                let gradients =
+                    Tensor::f_run_backward(&[sum], weights, true, self.rng.gen_bool(0.5))?;
                 self.tensors.extend(gradients.into_iter().filter(Tensor::defined));
             }
             _ => self.case.observe("midway", x),

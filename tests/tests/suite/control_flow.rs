@@ -112,7 +112,8 @@ fn memory_is_flat_over_steps_with_an_unused_branch() {
             let (x, weight) = (case.randn(&[64, 64]), case.weight(&[64, 64]));
             let peak = |steps| {
                 let step = |index: usize| {
-                    let (y, _unused) = case.region(|| (layer(&x, &weight), layer(&x.exp(), &weight)));
+                    let (y, _unused) =
+                        case.region(|| (layer(&x, &weight), layer(&x.exp(), &weight)));
                     let y = case.region(|| layer(&y, &weight));
                     if index.is_multiple_of(2) {
                         y.sum(Kind::Float).backward();
@@ -134,7 +135,8 @@ fn a_region_of_100_000_operators_needs_no_deep_stack() {
         let x = Tensor::linspace(0, 1, 4, FLOAT).requires_grad_(true);
         let chain = || (0..100_000).fold(x.detach(), |y, _| y.sin());
         let loss = way.run(|| (chain() * &x).sum(Kind::Float));
-        let long = way.run(|| (0..100_000).fold(x.shallow_clone(), |y, _| y.sin()).sum(Kind::Float));
+        let long =
+            way.run(|| (0..100_000).fold(x.shallow_clone(), |y, _| y.sin()).sum(Kind::Float));
         runs_backward.then(|| {
             (loss + long).backward();
             x.grad()

@@ -38,7 +38,7 @@ fn tensors_are_filled_by_pointer() {
             let scale = Tensor::from_slice(&[1.0_f32, 2.0, 3.0, 4.0, 5.0, 6.0, 7.0, 8.0]);
             let scores = layer(&(&x + scale), &weight).log_softmax(2, None);
             let labels = Tensor::from_slice2(&[[1_i64, 2, 3], [4, 4, 0]]);
-            scores.ctc_loss(&labels, [6, 5], [3, 2], 0, Reduction::Mean, false).sin()
+            Tensor::ctc_loss(&scores, &labels, [6, 5], [3, 2], 0, Reduction::Mean, false).sin()
         }));
     });
 }
@@ -95,7 +95,7 @@ fn top_k_routes_tied_scores() {
 fn a_sparse_matmul() {
     check_on(&[Target::Cpu], |case| {
         let (x, weight) = (case.input(&[8, 8]), case.weight(&[8, 8]));
-        let sparse = case.randn(&[8, 8]).relu().to_sparse(tch::Layout::Sparse, None, 0);
+        let sparse = case.randn(&[8, 8]).relu().to_sparse(Some(tch::Layout::Sparse), None, 0);
         case.backward(case.region(|| layer(&(&sparse * 2).mm(&layer(&x, &weight)), &weight)));
     });
 }
@@ -144,7 +144,16 @@ fn attention_norms_and_pooling() {
         let (x, weight) = (case.input(&[2, 4, 8, 8]), case.weight(&[8, 8]));
         case.backward(case.region(|| {
             let q = layer(&x.group_norm(2, None::<Tensor>, None, 1e-5, false), &weight);
-            let y = Tensor::scaled_dot_product_attention(&q, &q, &x, None::<Tensor>, 0.0, true, None, false);
+            let y = Tensor::scaled_dot_product_attention(
+                &q,
+                &q,
+                &x,
+                None::<Tensor>,
+                0.0,
+                true,
+                None,
+                false,
+            );
             y.max_pool2d_default(2).upsample_nearest2d([8, 8], None, None).silu().sin()
         }));
     });

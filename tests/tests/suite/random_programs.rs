@@ -26,7 +26,9 @@ fn check(mix: Mix) {
                 }
                 let (actual, report) = remat::profile(|| run(Way::Checkpoint));
                 profiled += 1;
-                saving += report.regions().iter().any(|row| row.recomputed_bytes + row.swapped_bytes > 0) as u64;
+                saving +=
+                    report.regions().iter().any(|row| row.recomputed_bytes + row.swapped_bytes > 0)
+                        as u64;
                 actual
             });
             let violation = target.take_violations().pop().filter(|_| is_sound);
