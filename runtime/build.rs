@@ -38,6 +38,7 @@ fn build() -> Result<(), String> {
         .debug(false)
         .warnings(false)
         .define("_GLIBCXX_USE_CXX11_ABI", abi.as_str())
+        .define("NDEBUG", None)
         .define("GLOG_USE_GLOG_EXPORT", None)
         .include("shim")
         .include(include.join("torch/csrc/api/include"))

@@ -106,7 +106,8 @@ class Engine final : public autograd::Engine {
     const Pass pass{*task};
     handlers.pass_begins(task->id_, &pass);
     const auto end = c10::make_scope_exit([&] { handlers.pass_ends(task->id_); });
-    return autograd::Engine::execute_with_graph_task(task, std::move(root), std::move(inputs));
+    // Device threads start once in a process, for whichever engine runs first. So only one ever runs.
+    return get_base_engine().execute_with_graph_task(task, std::move(root), std::move(inputs));
   }
 };
 

@@ -127,6 +127,10 @@ const char* native_use_deterministic_cudnn() {
   return guarded([&] { at::globalContext().setDeterministicCuDNN(true); });
 }
 
+const char* native_training_rrelu(const Tensor* input, Tensor** result) {
+  return guarded([&] { *result = new Tensor(at::rrelu(*input, 0.125, 0.333, true)); });
+}
+
 const char* native_lazy_clone(const Tensor* input, Tensor** result) {
   return guarded([&] { *result = new Tensor(input->_lazy_clone()); });
 }

@@ -53,6 +53,7 @@ unsafe extern "C" {
     fn native_counted_double(input: *const C_tensor, result: *mut *mut C_tensor) -> Status;
     fn native_counted_calls(result: *mut u64) -> Status;
     safe fn native_use_deterministic_cudnn() -> Status;
+    fn native_training_rrelu(input: *const C_tensor, result: *mut *mut C_tensor) -> Status;
     fn native_lazy_clone(input: *const C_tensor, result: *mut *mut C_tensor) -> Status;
     fn native_generator_new(beside: *const C_tensor, seed: u64, result: *mut *mut c_void)
     -> Status;
@@ -128,6 +129,12 @@ pub fn scale_through_blob(tensor: &Tensor, factor: f32) {
     // SAFETY: the alias ends with this function.
     let mut alias = unsafe { alias_through_pointer(tensor) };
     alias *= factor;
+}
+
+/// RReLU with its random slopes. tch passes the `training` flag as the lower bound instead.
+pub fn training_rrelu(input: &Tensor) -> Tensor {
+    // SAFETY: `input` is live, and the function writes a new tensor.
+    unsafe { new_tensor(|result| native_training_rrelu(input.as_ptr(), result)) }
 }
 
 /// A copy-on-write clone of `input`.

@@ -223,8 +223,15 @@ pub fn check_on(targets: &[Target], program: impl Fn(&Case)) {
                 Way::Swap => region.swapped_bytes,
                 _ => region.recomputed_bytes,
             });
-            let has_room = way == Way::Budget(1 << 30);
-            assert_eq!(saved.sum::<u64>() == 0, has_room, "{way:?} on {target:?}\n{report}");
+            let has_saved = saved.sum::<u64>() > 0;
+            // A budget that cannot be met drops only what lowers the peak.
+            if way != Way::Budget(1) {
+                assert_eq!(
+                    has_saved,
+                    way != Way::Budget(1 << 30),
+                    "{way:?} on {target:?}\n{report}"
+                );
+            }
         }
     }
 }

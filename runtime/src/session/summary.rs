@@ -67,7 +67,9 @@ fn why_idle(region: &RegionReport) -> Option<&'static str> {
         return None;
     }
     match region.mode {
-        "checkpoint" if region.budget_bytes.is_some() => Some("everything fits in its budget"),
+        "checkpoint" if region.budget_bytes.is_some() => {
+            Some("its budget gave it no cause to drop a value")
+        }
         "checkpoint" => Some("backward needs only its inputs and what it keeps"),
         "swap" => Some("the newest call's values, small ones and those still in use all stay"),
         _ => None,

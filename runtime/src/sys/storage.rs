@@ -59,8 +59,7 @@ impl Storage {
 
     /// Whether no tensor and no other reference shares it.
     pub fn is_unshared(&self) -> bool {
-        // SAFETY: `self` keeps the storage alive.
-        unsafe { ffi::remat_storage_owners(self.0.as_ptr()) == 1 }
+        self.downgrade().owners() == 1
     }
 
     /// Whether its memory came from an allocator, so that dropping it frees that memory.

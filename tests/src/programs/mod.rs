@@ -2,6 +2,8 @@
 
 mod steps;
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
 use rand::rngs::StdRng;
 use rand::seq::SliceRandom;
 use rand::{Rng, SeedableRng};
@@ -110,10 +112,10 @@ impl Program<'_> {
     }
 
     fn step(&mut self) {
-        match self.random_step() {
-            Ok(Some(result)) => self.tensors.push(result),
-            Ok(None) => {}
-            Err(_) => self.case.note("a step failed".into()),
+        // tch panics, rather than return an error, where an operator with a scalar fails.
+        match catch_unwind(AssertUnwindSafe(|| self.random_step())) {
+            Ok(Ok(result)) => self.tensors.extend(result),
+            _ => self.case.note("a step failed".into()),
         }
         while self.tensors.len() > 5 && self.rng.gen_bool(0.5) {
             drop(self.tensors.remove(self.rng.gen_range(2..self.tensors.len() - 1)));

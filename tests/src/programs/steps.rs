@@ -79,7 +79,7 @@ impl Program<'_> {
         match self.rng.gen_range(0..5) {
             0 | 1 => x.f_dropout(0.3, true),
             2 => x.f_mul(&x.f_randn_like()?),
-            3 => x.f_contiguous()?.f_rrelu(true),
+            3 => Ok(native::training_rrelu(&x.f_to_kind(Kind::Float)?.f_contiguous()?)),
             _ => x.f_index_select(0, &x.f_get(0)?.f_rand_like()?.f_argsort(0, false)?),
         }
     }
@@ -127,7 +127,8 @@ impl Program<'_> {
                 self.case.target.scale_through_pointer(x, 0.5);
             }
             5 => drop(x.f_data()?.f_mul_scalar_(1.5)?),
-            6 => {
+            // tch crashes on a backward from a tensor with no gradient.
+            6 if x.f_sin()?.requires_grad() => {
                 let (sum, weights) = (x.f_sin()?.f_sum(None)?, &self.tensors[..1]);
                 let gradients =
                     Tensor::f_run_backward(&[sum], weights, true, self.rng.gen_bool(0.5))?;

@@ -95,7 +95,8 @@ fn top_k_routes_tied_scores() {
 fn a_sparse_matmul() {
     check_on(&[Target::Cpu], |case| {
         let (x, weight) = (case.input(&[8, 8]), case.weight(&[8, 8]));
-        let sparse = case.randn(&[8, 8]).relu().to_sparse(Some(tch::Layout::Sparse), None, 0);
+        let sparse =
+            case.randn(&[8, 8]).relu().to_sparse(Some(tch::Layout::Sparse), None::<&[i64]>, None);
         case.backward(case.region(|| layer(&(&sparse * 2).mm(&layer(&x, &weight)), &weight)));
     });
 }

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use remat_tests::native::Generator;
+use remat_tests::native::{self, Generator};
 use remat_tests::oracle::{Case, Way, check, check_on, swap_everything};
 use remat_tests::target::{FLOAT, Target, exclusive};
 use tch::nn::{self, RNN};
@@ -28,7 +28,7 @@ fn a_random_table_is_built_on_first_use() {
 fn rrelu_is_the_last_operator() {
     check(|case| {
         let (x, weight) = (case.input(&[4, 8]), case.weight(&[8, 8]));
-        case.backward(case.region(|| layer(&x, &weight).rrelu(true)));
+        case.backward(case.region(|| native::training_rrelu(&layer(&x, &weight))));
     });
 }
 
