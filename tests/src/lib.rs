@@ -1,6 +1,7 @@
 //! Test support: the oracle, the workloads, a simulated accelerator, and what tch cannot reach.
 
 pub mod native;
+pub mod networks;
 pub mod oracle;
 pub mod programs;
 pub mod sim;
