@@ -1,1 +1,42 @@
+//! Makes each Rust snippet of the guide and the README a doctest. `checks` covers the rest.
 
+#[cfg(test)]
+mod checks;
+
+macro_rules! pages {
+    ($($name:ident: $path:literal,)*) => {
+        $(
+            #[cfg(doctest)]
+            #[doc = include_str!($path)]
+            mod $name {}
+        )*
+
+        #[cfg(test)]
+        const PAGES: &[&str] = &[$($path),*];
+    };
+}
+
+pages! {
+    readme: "../README.md",
+    contributing: "../CONTRIBUTING.md",
+    examples: "../examples/README.md",
+    summary: "src/SUMMARY.md",
+    introduction: "src/introduction.md",
+    getting_started: "src/getting-started.md",
+    choosing: "src/choosing.md",
+    checkpoint: "src/checkpoint.md",
+    keep: "src/keep.md",
+    swap: "src/swap.md",
+    budget: "src/budget.md",
+    overlap: "src/overlap.md",
+    policy: "src/policy.md",
+    report: "src/report.md",
+    python: "src/python.md",
+    attributes: "src/attributes.md",
+    policy_format: "src/policy-format.md",
+    environment: "src/environment.md",
+    errors: "src/errors.md",
+    benchmarks: "src/benchmarks.md",
+    limits: "src/limits.md",
+    internals: "src/internals.md",
+}

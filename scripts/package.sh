@@ -1,0 +1,84 @@
+#!/usr/bin/env bash
+# Packages both crates, then follows the guide's first chapter in a new crate outside the checkout.
+set -euo pipefail
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+# shellcheck source=scripts/setup.sh
+source "$root/scripts/setup.sh"
+set_up
+
+# The target directory outlives a run, so that tch's C++ is compiled only once.
+export CARGO_TARGET_DIR=$cache/package/target
+scratch=$cache/package/scratch
+binary=$CARGO_TARGET_DIR/debug/newcomer
+
+# Prints the Rust snippet of the first chapter that has this fence.
+snippet() {
+  awk -v fence="\`\`\`$1" '$0 == "```" { inside = 0 } inside; $0 == fence { inside = 1 }' \
+    "$root/book/src/getting-started.md"
+}
+
+# Writes the new crate's manifest; standard input has its dependencies.
+write_manifest() {
+  {
+    printf '[package]\nname = "newcomer"\nedition = "2024"\n\n[workspace]\n\n'
+    printf '[profile.dev]\ndebug = false\n\n[dependencies]\n'
+    cat
+  } >Cargo.toml
+}
+
+# Writes a manifest with these dependencies, in which remat-macros is the built package.
+use_packages() {
+  printf '%s\n' "$@" '' '[patch.crates-io]' 'remat-macros = { path = "../remat-macros" }' |
+    write_manifest
+}
+
+train() {
+  say "== Training $1"
+  cargo build --quiet
+  env -u LD_LIBRARY_PATH "$binary"
+}
+
+needs_libtorch() { [[ $(readelf --dynamic "$binary") == *'[libtorch.so]'* ]]; }
+
+say "== Packaging"
+rm -rf "$scratch" "$CARGO_TARGET_DIR/package"
+# The new crate verifies the packages, without a second build of tch.
+cargo package --manifest-path "$root/Cargo.toml" --package remat-macros --package remat \
+  --no-verify --allow-dirty
+for name in remat remat-macros; do
+  mkdir -p "$scratch/$name"
+  # A package's files all have one fixed date, which would hide changes from cargo.
+  tar --extract --touch --strip-components 1 --directory "$scratch/$name" \
+    --file "$CARGO_TARGET_DIR/package/$name"-[0-9]*.crate
+  for licence in LICENSE-MIT LICENSE-APACHE; do
+    cmp "$root/$licence" "$scratch/$name/$licence" || fail "the package $name lacks $licence"
+  done
+done
+
+mkdir -p "$scratch/new crate/src"
+cd "$scratch/new crate"
+snippet rust >src/main.rs
+snippet rust,no_run >build.rs
+
+use_packages 'remat = { path = "../remat" }'
+train "from the packages"
+needs_libtorch || fail "the guide's build.rs did not keep libtorch.so in the binary"
+
+tch_version=$(cargo pkgid tch)
+use_packages 'renamed = { package = "remat", path = "../remat" }' "tch = \"${tch_version##*@}\""
+snippet rust |
+  sed 's/remat::tch/tch/; s/remat::checkpoint/&(crate = renamed)/; s/remat::/renamed::/g' >src/main.rs
+train "with remat renamed, and tch as a direct dependency"
+snippet rust >src/main.rs
+
+url=file://${root//%/%25}
+write_manifest <<<"remat = { git = \"${url// /%20}\" }"
+train "from a git URL, which has the last commit"
+
+say "== Building the documentation without libtorch"
+use_packages 'remat = { path = "../remat", features = ["doc-only"] }'
+env -u LIBTORCH -u LD_LIBRARY_PATH RUSTDOCFLAGS="-D warnings" \
+  cargo doc --quiet --no-deps --package remat --package remat-macros
+
+say "The packages are in $CARGO_TARGET_DIR/package"
