@@ -5,6 +5,8 @@ set -euo pipefail
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
 # shellcheck source=scripts/setup.sh
 source "$root/scripts/setup.sh"
+# shellcheck source=scripts/book.sh
+source "$root/scripts/book.sh"
 
 usage() {
   cat <<'USAGE'
@@ -13,6 +15,9 @@ Usage: ./x COMMAND [ARGS]
   demo [ARGS]   Train a model with and without remat (./x demo --help)
   test [ARGS]   Run every test; ARGS go to cargo test
   lint          Run rustfmt, clippy and rustdoc, with warnings denied
+  bench [ARGS]  Measure remat against PyTorch (./x bench --help)
+  book          Build the guide into book/book/
+  package       Build both packages, and train a model in a new crate from them
   env           Print the export lines that plain cargo needs: eval "$(./x env)"
 USAGE
 }
@@ -48,6 +53,12 @@ case $command in
     in_workspace clippy --all-targets -- -D warnings
     RUSTDOCFLAGS="-D warnings" in_workspace doc --no-deps --lib
     ;;
+  bench)
+    set_up
+    run_binary bench "$@"
+    ;;
+  book) build_book ;;
+  package) exec "$root/scripts/package.sh" ;;
   env)
     set_up
     print_exports

@@ -95,7 +95,9 @@ fn a_failed_pinned_allocation_leaves_values_in_place() {
 fn removing_any_one_wait_is_caught() {
     // Each region saves one value, so no wait can stand in for another.
     let program = |case: &Case| {
-        case.backward((0..4).fold(case.input(&[64, 64]), |x, _| case.region(|| (x + 1_i64).sin())));
+        let y = (0..4).fold(case.input(&[64, 64]), |x, _| case.region(|| (x + 1_i64).sin()));
+        case.flush();
+        case.backward(y);
     };
     let policy = swap_everything("in_flight = 0\nprefetch = 0");
     let is_sound = |skipped: Option<(Wait, u64)>| {

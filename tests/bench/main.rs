@@ -1,0 +1,90 @@
+//! The benchmarks behind `./x bench`. Whatever is compared runs in turns, in one run.
+
+mod budgets;
+mod overhead;
+mod peers;
+mod python;
+mod subject;
+mod swap;
+mod timing;
+
+use anyhow::{Result, ensure};
+use clap::{Parser, ValueEnum};
+use comfy_table::{Table, presets};
+use remat_tests::target::Target;
+
+/// Measures remat against the plain program and against PyTorch.
+#[derive(Parser)]
+struct Options {
+    /// What to measure. The default is all of it.
+    sections: Vec<Section>,
+    /// Where the models run.
+    #[arg(long, default_value = "cpu", value_parser = ["cpu", "cuda"])]
+    device: String,
+    /// Only these workloads or networks, separated by commas.
+    #[arg(long, value_delimiter = ',')]
+    only: Vec<String>,
+    /// About how long to time each workload, in seconds. Each step runs at least five times.
+    #[arg(long, default_value_t = 60.0)]
+    seconds: f64,
+    /// Compute threads, on both sides.
+    #[arg(long, default_value_t = 1)]
+    threads: i32,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Section {
+    /// Full and selective checkpoints, against torch.utils.checkpoint.
+    Checkpoint,
+    /// Swapping, against checkpointing and, on a GPU, save_on_cpu.
+    Swap,
+    /// Budgets, against torch.compile's activation_memory_budget.
+    Compile,
+    /// Peaks and recomputation under budgets, and the time that planning takes.
+    Budget,
+    /// The cost of recording, of regions that are off, and of depth.
+    Overhead,
+}
+
+impl Options {
+    fn target(&self) -> Target {
+        if self.device == "cuda" { Target::Cuda } else { Target::Cpu }
+    }
+
+    fn wants(&self, name: &str) -> bool {
+        self.only.is_empty() || self.only.iter().any(|only| only == name)
+    }
+}
+
+fn main() -> Result<()> {
+    let options = Options::parse();
+    ensure!(
+        options.target() == Target::Cpu || tch::Cuda::is_available(),
+        "there is no CUDA device here, or this libtorch has no CUDA"
+    );
+    tch::set_num_threads(options.threads);
+    let is_all = options.sections.is_empty();
+    for section in if is_all { Section::value_variants() } else { &options.sections } {
+        match section {
+            Section::Checkpoint => peers::checkpoint(&options)?,
+            Section::Swap => swap::run(&options)?,
+            Section::Compile => peers::compile(&options)?,
+            Section::Budget => budgets::run(&options),
+            Section::Overhead => overhead::run(&options),
+        }
+    }
+    Ok(())
+}
+
+/// Prints a table in Markdown.
+fn print_table<const N: usize>(title: &str, headings: [&str; N], rows: Vec<[String; N]>) {
+    let mut table = Table::new();
+    table.load_style(presets::ASCII_MARKDOWN).set_header(headings).add_rows(rows);
+    if !table.is_empty() {
+        println!("\n{title}\n\n{table}");
+    }
+}
+
+fn mebibytes(bytes: u64) -> String {
+    format!("{:.2}", bytes as f64 / f64::from(1 << 20))
+}

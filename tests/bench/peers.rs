@@ -1,0 +1,83 @@
+//! remat and PyTorch, side by side.
+
+use anyhow::Result;
+use remat::Policy;
+
+use crate::python::Python;
+use crate::subject::{Subject, budget, each_block};
+use crate::timing::{Timed, in_turns};
+use crate::{Options, mebibytes, print_table};
+
+const WORKLOADS: [&str; 5] = ["res", "gpt", "sdpa", "tiny", "distilgpt2"];
+
+/// One row: its label, remat's policy, and the name of PyTorch's way in `peer.py`.
+pub struct Pair(pub String, pub Policy, pub String);
+
+/// Compares each pair. The first is each side's baseline.
+pub fn compare(
+    title: &str,
+    subject: &Subject,
+    python: &Python,
+    pairs: &[Pair],
+    options: &Options,
+) -> Result<()> {
+    let ours = Vec::from_iter(pairs.iter().map(|pair| subject.profile(&pair.1)));
+    let theirs: Vec<_> = pairs.iter().map(|pair| python.profile(&pair.2)).collect::<Result<_>>()?;
+    let both = |pair: &Pair| [subject.timed(pair.1.clone()), python.timed(pair.2.clone())];
+    let mut steps: Vec<Timed> = pairs.iter().flat_map(both).collect();
+    let times = in_turns(&mut steps, options.seconds)?;
+
+    let row = |index: usize| {
+        let (peak, (their_peak, their_matmuls)) = (ours[index].peak_bytes(), theirs[index]);
+        let matmuls: u64 = ours[index].regions().iter().map(|region| region.matmuls_rerun).sum();
+        let added = [0, 1].map(|side| times[2 * index + side].minus(&times[side]));
+        let unless_baseline = |text: String| if index == 0 { String::new() } else { text };
+        [
+            pairs[index].0.clone(),
+            format!("{} / {}", mebibytes(peak), mebibytes(their_peak)),
+            unless_baseline(format!("{matmuls} / {}", their_matmuls.saturating_sub(theirs[0].1))),
+            format!("{} / {}", times[2 * index], times[2 * index + 1]),
+            unless_baseline(format!("{} / {}", added[0], added[1])),
+            unless_baseline(format!("{:.2}", added[0].median() / added[1].median())),
+        ]
+    };
+    let headings =
+        ["remat / PyTorch", "peak, MiB", "matmuls rerun", "step, ms", "added, ms", "added, ratio"];
+    print_table(title, headings, (0..pairs.len()).map(row).collect());
+    Ok(())
+}
+
+pub fn checkpoint(options: &Options) -> Result<()> {
+    let keep = "mode = 'checkpoint'\nkeep = ['matmul', 'conv', 'attention']";
+    let ways = [
+        ("plain", Policy::off()),
+        ("checkpoint", each_block("mode = 'checkpoint'")),
+        ("selective", each_block(keep)),
+    ];
+    let pairs = ways.map(|(name, policy)| Pair(name.into(), policy, name.into()));
+    for name in WORKLOADS.into_iter().filter(|name| options.wants(name)) {
+        let subject = Subject::new(name, options.target())?;
+        let python = Python::start(&subject, options)?;
+        compare(&format!("`{name}`, each block checkpointed"), &subject, &python, &pairs, options)?;
+    }
+    Ok(())
+}
+
+pub fn compile(options: &Options) -> Result<()> {
+    for name in ["res", "gpt", "sdpa"].into_iter().filter(|name| options.wants(name)) {
+        let subject = Subject::new(name, options.target())?;
+        let python = Python::start(&subject, options)?;
+        let mut pairs = Vec::new();
+        let mut title = format!("`{name}`, a budget at each peak that torch.compile reaches");
+        for share in ["1.0", "0.5", "0.2"] {
+            title += &format!("; compiling {share} took {:.0} s", python.timed(share.into())()?);
+            let (label, policy) = match share {
+                "1.0" => ("plain / compiled".into(), Policy::off()),
+                _ => (format!("budget / {share}"), budget(python.profile(share)?.0)),
+            };
+            pairs.push(Pair(label, policy, share.into()));
+        }
+        compare(&title, &subject, &python, &pairs, options)?;
+    }
+    Ok(())
+}

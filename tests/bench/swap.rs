@@ -1,0 +1,53 @@
+//! Swapping, against the plain step and against checkpointing.
+
+use anyhow::Result;
+use remat::Policy;
+use remat_tests::target::Target;
+
+use crate::peers::{Pair, compare};
+use crate::python::Python;
+use crate::subject::{Subject, each_block};
+use crate::timing::in_turns;
+use crate::{Options, mebibytes, print_table};
+
+pub fn run(options: &Options) -> Result<()> {
+    let name = if options.target() == Target::Cuda { "wide" } else { "sdpa" };
+    let subject = Subject::new(name, options.target())?;
+    let ways = [
+        ("plain", Policy::off()),
+        ("swap", each_block("mode = 'swap'")),
+        ("checkpoint", each_block("mode = 'checkpoint'")),
+        ("checkpoint with swap", each_block("mode = 'checkpoint'\ngroup = 'default'")),
+    ];
+    let reports = ways.each_ref().map(|(_, policy)| subject.profile(policy));
+    let mut steps = ways.each_ref().map(|(_, policy)| subject.timed(policy.clone()));
+    let times = in_turns(&mut steps, options.seconds)?;
+    let row = |index: usize| {
+        let (report, group) = (&reports[index], reports[index].groups().first());
+        [
+            ways[index].0.to_owned(),
+            mebibytes(report.peak_bytes()),
+            times[index].to_string(),
+            format!("{:.2}", times[index].combine(&times[0], |a, b| a / b).median()),
+            group.map(|group| mebibytes(group.bytes_moved)).unwrap_or_default(),
+            group.map(|group| group.prefetch_misses.to_string()).unwrap_or_default(),
+        ]
+    };
+    let headings = ["", "peak, MiB", "step, ms", "of plain", "moved, MiB", "prefetch misses"];
+    print_table(
+        &format!("`{name}`, each block swapped"),
+        headings,
+        (0..ways.len()).map(row).collect(),
+    );
+
+    if options.target() == Target::Cuda {
+        let [(_, plain), (_, swap), ..] = ways;
+        let pairs = [
+            Pair("plain".into(), plain, "plain".into()),
+            Pair("swap / save_on_cpu".into(), swap, "save_on_cpu".into()),
+        ];
+        let python = Python::start(&subject, options)?;
+        compare(&format!("`{name}`, against save_on_cpu"), &subject, &python, &pairs, options)?;
+    }
+    Ok(())
+}
