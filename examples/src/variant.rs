@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use bytesize::ByteSize;
 use remat::Policy;
 
@@ -21,9 +21,15 @@ impl Variant {
     }
 
     /// The model as it is written: a checkpoint around each block and each chunk of the loss.
-    pub fn checkpointed() -> Self {
-        let overridden = std::env::var_os("REMAT_POLICY").is_some_and(|value| !value.is_empty());
-        Self { name: if overridden { "REMAT_POLICY" } else { "checkpoint" }.into(), policy: None }
+    /// `REMAT_POLICY` overrides that, and a bad one is an error here rather than a panic later.
+    pub fn checkpointed() -> Result<Self> {
+        let Some(value) = std::env::var_os("REMAT_POLICY").filter(|value| !value.is_empty()) else {
+            return Ok(Self { name: "checkpoint".into(), policy: None });
+        };
+        if !value.to_string_lossy().trim().eq_ignore_ascii_case("off") {
+            Policy::from_file(value).context("REMAT_POLICY")?;
+        }
+        Ok(Self { name: "REMAT_POLICY".into(), policy: None })
     }
 
     /// Checkpoints that keep the results of matrix products.

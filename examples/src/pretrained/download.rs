@@ -5,7 +5,7 @@ use std::io::{self, BufWriter, Write};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use hf_hub::Cache;
 use hf_hub::api::sync::ApiBuilder;
 
@@ -23,6 +23,12 @@ pub fn download_distilgpt2() -> Result<PathBuf> {
     if let Some(folder) = folders.into_iter().flatten().find(|f| missing_files(f).is_empty()) {
         return Ok(folder.to_owned());
     }
+
+    let offline = std::env::var("HF_HUB_OFFLINE").unwrap_or_default().to_lowercase();
+    ensure!(
+        !["1", "on", "true", "yes"].contains(&offline.as_str()),
+        "{DISTILGPT2} has not been downloaded, and HF_HUB_OFFLINE is set"
+    );
 
     // hf-hub's own download needs an ETag on a partial response, which some mirrors leave out.
     let repository = ApiBuilder::from_env().build()?.model(DISTILGPT2.into());

@@ -91,6 +91,10 @@ fn bad_text_and_wrong_paths_get_one_line() {
         assert_eq!(stderr.lines().count(), 1, "{stderr}");
     }
     scratch.fail("finetune --model tiny --text clean.txt --length 65", "more than the 64 tokens");
+    scratch.fail(
+        "HF_HOME=cache HF_HUB_OFFLINE=1 finetune --text clean.txt",
+        "--model DIR uses a local copy",
+    );
     assert!(!scratch.path("finetuned").exists());
 }
 

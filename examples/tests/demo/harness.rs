@@ -52,13 +52,17 @@ impl Scratch {
         stderr
     }
 
+    /// As in a shell, `args` may start with words such as `NAME=value`.
     fn run(&self, args: &str) -> Output {
+        let variables: Vec<_> =
+            args.split_whitespace().map_while(|word| word.split_once('=')).collect();
         Command::new(env!("CARGO_BIN_EXE_demo"))
-            .args(args.split_whitespace())
+            .args(args.split_whitespace().skip(variables.len()))
             .current_dir(&self.0)
             .env_remove("REMAT_POLICY")
             // Tests run side by side, and libtorch's threads spin while they wait for each other.
             .env("OMP_NUM_THREADS", "1")
+            .envs(variables)
             .output()
             .unwrap()
     }

@@ -1,6 +1,5 @@
 //! The default job and the sweep.
 
-use std::collections::BTreeSet;
 use std::fs;
 use std::path::Path;
 
@@ -19,20 +18,38 @@ fn every_variant_is_bit_equal_in_less_memory() {
     assert!(checkpoint.peak < plain.peak / 3, "{rows:#?}");
     assert!(both.peak < checkpoint.peak && checkpoint.peak < keep.peak, "{rows:#?}");
     assert_eq!(budget.name, "budget 8.0 MiB");
-    assert!(budget.peak < 10 * bytesize::MIB, "{rows:#?}");
+    assert!(budget.peak as f64 <= 1.05 * (8 * bytesize::MIB) as f64, "{rows:#?}");
 }
 
 #[test]
-fn each_policy_file_gives_its_own_peak_and_the_same_gradients() {
+fn four_policy_files_give_four_peaks_and_the_same_gradients() {
     let scratch = Scratch::new();
-    let mut peaks = Vec::new();
-    for file in fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("policies")).unwrap() {
-        scratch.write("chosen.toml", fs::read(file.unwrap().path()).unwrap());
-        let row = table(&scratch.succeed(&format!("{SMALL} --policy chosen.toml"))).pop().unwrap();
-        assert!(row.name == "chosen.toml" && row.bit_equal, "{row:?}");
-        peaks.push(row.peak);
-    }
-    assert!(BTreeSet::from_iter(&peaks).len() >= 4, "{peaks:?}");
+    // The depth keeps swap.toml's peak, which varies with the disk, apart from its neighbours'.
+    let deep = "--device cpu --steps 1 --blocks 12 --batch 4 --length 64";
+    let smallest_first = ["checkpoint-and-swap", "swap", "every-other-block", "budget"];
+    let peaks = smallest_first.map(|name| {
+        let name = format!("{name}.toml");
+        let file = Path::new(env!("CARGO_MANIFEST_DIR")).join("policies").join(&name);
+        scratch.write(&name, fs::read(file).unwrap());
+        let row = table(&scratch.succeed(&format!("{deep} --policy {name}"))).pop().unwrap();
+        assert!(row.name == name && row.bit_equal, "{row:?}");
+        row.peak
+    });
+    assert!(peaks.is_sorted_by(|a, b| a + a / 20 < *b), "{peaks:?}");
+}
+
+#[test]
+fn a_rule_that_matches_nothing_is_pointed_out() {
+    let scratch = Scratch::new();
+    scratch.write("typo.toml", "version = 1\n[[rule]]\nmatch = \"Blok::*\"\nmode = \"swap\"\n");
+    let stdout = scratch.succeed(&format!("{TINY} --policy typo.toml"));
+    assert!(stdout.contains("`Blok::*` (typo.toml:2) matched nothing"), "{stdout}");
+}
+
+#[test]
+fn the_environment_overrides_the_attributes() {
+    let rows = table(&Scratch::new().succeed(&format!("REMAT_POLICY=off {SMALL}")));
+    assert_eq!((rows[1].name.as_str(), rows[1].peak), ("REMAT_POLICY", rows[0].peak));
 }
 
 #[test]
@@ -69,6 +86,7 @@ fn bad_options_are_refused_before_training() {
     for (args, expected) in [
         ("--policy missing.toml", "missing.toml"),
         ("--policy typo.toml", "typo.toml"),
+        ("REMAT_POLICY=typo.toml", "REMAT_POLICY: typo.toml:4"),
         ("--budget 64", "with its unit"),
         ("--budget lots", "with its unit"),
         ("--report a.png", ".json, .svg or .txt"),

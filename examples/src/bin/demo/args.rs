@@ -10,6 +10,7 @@ use remat_examples::variant::Variant;
 use tch::{Cuda, Device};
 
 use crate::report_file::ReportFile;
+use crate::results::Row;
 
 /// Trains a small GPT with and without remat, and compares memory, time and gradients.
 #[derive(Parser)]
@@ -61,7 +62,7 @@ pub struct Memory {
     /// Write the memory report of the budget or policy run, else of the checkpointed run, as
     /// .json, .svg or .txt
     #[arg(long, value_name = "FILE", value_parser = ReportFile::parse)]
-    pub report: Option<ReportFile>,
+    report: Option<ReportFile>,
 }
 
 #[derive(Args)]
@@ -120,6 +121,14 @@ impl Memory {
             Some(path) => Variant::from_file(path).map(Some),
             None => Ok(self.budget.map(Variant::budget)),
         }
+    }
+
+    /// Prints what the budget or policy did in `row`'s run, and writes the `--report` file.
+    pub fn show_report(&self, row: &Row) -> Result<()> {
+        if self.budget.is_some() || self.policy.is_some() {
+            println!("\nThe report of \"{}\":\n{}", row.name, row.run.report);
+        }
+        self.report.as_ref().map_or(Ok(()), |file| file.write(row))
     }
 }
 

@@ -19,7 +19,7 @@ const SAMPLE_TOKENS: usize = 48;
 pub fn run(args: &Finetune) -> Result<()> {
     // Whatever can be checked is checked before the download and the training.
     let text = text::read(&args.text)?;
-    let variant = args.memory.variant()?.unwrap_or_else(Variant::checkpointed);
+    let variant = args.memory.variant()?.map_or_else(Variant::checkpointed, Ok)?;
     files::check_folder(&args.output)?;
     let pretrained = open_model(args)?;
     let tokens = pretrained.tokenizer.encode(&text)?;
@@ -55,9 +55,7 @@ pub fn run(args: &Finetune) -> Result<()> {
     let continuation = model.generate(&prompt, SAMPLE_TOKENS);
     println!("\nSample:\n{}\n", pretrained.tokenizer.decode(&[prompt, continuation].concat())?);
 
-    if let Some(file) = &args.memory.report {
-        file.write(&row)?;
-    }
+    args.memory.show_report(&row)?;
     pretrained.save(&store, &args.output)?;
     println!("Saved the model in {}", args.output.display());
     Ok(())

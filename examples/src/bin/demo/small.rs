@@ -15,6 +15,7 @@ pub struct Workload {
     pub description: String,
     config: Config,
     training: Training,
+    per_block: [Variant; 4],
     device: Device,
 }
 
@@ -23,6 +24,12 @@ impl Workload {
         let &SmallModel { steps, blocks, batch, length, device } = args;
         let config = Config::small(blocks.into(), length.into());
         let corpus = Corpus::embedded(batch.into(), length.into())?;
+        let per_block = [
+            Variant::checkpointed()?,
+            Variant::keep(),
+            Variant::swap(),
+            Variant::checkpoint_with_swap(),
+        ];
         let description = format!(
             "GPT of {blocks} blocks and width {}, batch {batch}, length {length}, on {}",
             config.width,
@@ -30,7 +37,7 @@ impl Workload {
         );
         println!("Training a {description}: {steps} steps for each variant.");
         let training = Training { corpus, steps: steps as usize, learning_rate: 1e-3, seed: 1 };
-        Ok(Self { description, config, training, device })
+        Ok(Self { description, config, training, per_block, device })
     }
 
     pub fn train(&self, variant: &Variant) -> Result<Row> {
@@ -42,10 +49,7 @@ impl Workload {
 
     /// Trains with regions around the blocks, in each mode. The checkpointed run comes first.
     pub fn train_per_block(&self) -> Result<Vec<Row>> {
-        [Variant::checkpointed(), Variant::keep(), Variant::swap(), Variant::checkpoint_with_swap()]
-            .iter()
-            .map(|variant| self.train(variant))
-            .collect()
+        self.per_block.iter().map(|variant| self.train(variant)).collect()
     }
 }
 
@@ -56,8 +60,5 @@ pub fn run(model: &SmallModel, memory: &Memory) -> Result<()> {
     let per_block = workload.train_per_block()?;
     let requested = requested.map(|variant| workload.train(&variant)).transpose()?;
     results::print_comparison(&plain, per_block.iter().chain(&requested))?;
-    if let Some(file) = &memory.report {
-        file.write(requested.as_ref().unwrap_or(&per_block[0]))?;
-    }
-    Ok(())
+    memory.show_report(requested.as_ref().unwrap_or(&per_block[0]))
 }
