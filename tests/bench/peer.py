@@ -172,6 +172,9 @@ def peak_and_matmuls(model: Model, way: str) -> tuple[int, int]:
             peak = max(peak, now)
         elif event.name().removeprefix("aten::") in MATMULS and event.start_ns() >= end:
             matmuls, end = matmuls + 1, event.end_ns()
+        elif event.name() == "PythonDispatchMode" and event.start_ns() < end:
+            # A selective policy has taken the call. If it does run it, another event follows.
+            matmuls, end = matmuls - 1, 0
     return torch.cuda.max_memory_allocated() - before if model.input.is_cuda else peak, matmuls
 
 

@@ -27,6 +27,10 @@ pub(crate) fn flops(family: Family, inputs: &[&[i64]], result: u64, transposed: 
             (if transposed { elements(input) } else { result }, 2 * elements(filter))
         }
         (Family::Attention, [_, key, ..]) => (result, 4 * from_end(key, 1)),
+        (Family::Recurrent, [input, from_input, from_state, ..]) => {
+            let rows = elements(input) / from_end(input, 0).max(1);
+            (rows, 2 * (elements(from_input) + elements(from_state)))
+        }
         _ => (result, 1),
     };
     outer.saturating_mul(inner)
@@ -59,7 +63,7 @@ pub(crate) fn result_elements(
                 false => (places / stride).saturating_mul(filters.unsigned_abs()),
             }
         }
-        (_, "aten::cat" | "aten::stack", _) => inputs.iter().map(|shape| elements(shape)).sum(),
+        _ if operator.joins_its_inputs => inputs.iter().map(|shape| elements(shape)).sum(),
         (_, "aten::embedding", [table, indices]) => {
             elements(indices).saturating_mul(from_end(table, 0))
         }
@@ -74,16 +78,23 @@ pub(crate) fn result_elements(
     }
 }
 
+/// What is known about an operator's call before it runs.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Launch {
+    pub on_cpu: bool,
+    pub is_transposed: bool,
+    /// The bytes that it reads.
+    pub inputs: u64,
+}
+
 /// Bytes that a kernel uses besides its inputs and results, in forward and in backward.
-pub(crate) fn workspace(
-    operator: &Operator,
-    on_cpu: bool,
-    inputs: u64,
-    results: u64,
-) -> (u64, u64) {
+pub(crate) fn workspace(operator: &Operator, launch: Launch, results: u64) -> (u64, u64) {
+    let Launch { on_cpu, is_transposed, inputs } = launch;
     match operator.family {
         // oneDNN copies everything into a layout of its own, and back.
+        Family::Conv if on_cpu && is_transposed => (inputs.max(2 * results), inputs + results),
         Family::Conv if on_cpu => (inputs.max(results), inputs + results),
+        Family::Recurrent => (inputs, 2 * inputs),
         _ => (0, operator.backward_temporaries * inputs.max(results)),
     }
 }

@@ -30,6 +30,8 @@ pub(crate) enum Family {
     Matmul,
     Conv,
     Attention,
+    /// The CPU's fused LSTM layer.
+    Recurrent,
     Other,
 }
 
@@ -110,7 +112,6 @@ const UNINITIALISED: &[&str] =
     &["empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided"];
 /// They write only what their schemas declare, but may ask for mutable pointers to what they read.
 const TRUSTED: &[&str] = &[
-    "mkldnn_rnn_layer",
     "_thnn_fused_lstm_cell",
     "_thnn_fused_gru_cell",
     "_weight_norm_interface",
@@ -169,6 +170,8 @@ pub(crate) struct Operator {
     pub takes_the_watch: bool,
     pub is_pointwise: bool,
     pub backward_temporaries: u64,
+    /// Its result is its inputs side by side, so their gradients are views of its own.
+    pub joins_its_inputs: bool,
     /// One bit for each argument that it writes to.
     written: u64,
     /// A flag that switches the writes off when it is false.
@@ -187,6 +190,8 @@ impl Operator {
 
         let family = if MATMULS.contains(&base.strip_suffix('_').unwrap_or(base)) {
             Family::Matmul
+        } else if base == "mkldnn_rnn_layer" {
+            Family::Recurrent
         } else if base.contains("backward") {
             Family::Other
         } else if base.contains("scaled_dot_product") || is(ATTENTION_KERNELS) {
@@ -224,6 +229,7 @@ impl Operator {
             takes_the_watch: base == "_lazy_clone",
             is_pointwise: schema.is_pointwise,
             backward_temporaries: if is(LONG_FORMULAS) { 2 } else { 0 },
+            joins_its_inputs: is(&["cat", "stack"]),
             written,
             writes_if: position("training").filter(|_| is(BATCH_NORMS)),
             draws_if: position("dropout_p"),

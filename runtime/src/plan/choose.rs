@@ -11,9 +11,9 @@ use crate::graph::Graph;
 /// The search simulates at most this many operators, and at most so many for each in the trace.
 const MAX_WORK: usize = 60_000;
 const MAX_WORK_PER_STEP: usize = 600;
-/// The default first. A long trace has time for only the first few.
-const STARTS: [(f64, bool); 6] =
-    [(1.0, true), (0.01, false), (1.0, false), (0.1, true), (0.001, true), (0.1, false)];
+/// Spreads and latenesses to try besides the default. A long trace has time for only the first few.
+const STARTS: [(f64, f64); 7] =
+    [(0.01, 0.25), (1.0, 0.5), (0.003, 0.5), (0.003, 0.0), (1.0, 1.0), (0.3, 0.25), (0.03, 1.0)];
 
 #[derive(Clone, Debug)]
 pub(crate) struct Plan {
@@ -59,8 +59,8 @@ pub(super) fn search(call: &Call, limits: Limits) -> (Tactics, Outcome) {
         }
         Some(is_better)
     };
-    for &(spread, by_distance) in &STARTS[1..] {
-        attempt(&mut best, Tactics { spread, by_distance, ..Tactics::default() });
+    for (spread, lateness) in STARTS {
+        attempt(&mut best, Tactics { spread, lateness, ..Tactics::default() });
     }
 
     // Then one value at a time, largest first, for as long as that helps.

@@ -183,8 +183,8 @@ impl Memory {
                 let Some(distance) = position.checked_sub(value) else { return Some(0.0) };
                 let cost =
                     gaps.cost(graph, value, tactics).min(swap_cost(value).unwrap_or(f64::MAX));
-                let distance = if tactics.by_distance { distance + 1 } else { 1 };
-                Some(cost / graph.values[value].bytes as f64 / distance as f64)
+                let lateness = ((distance + 1) as f64).powf(tactics.lateness);
+                Some(cost / graph.values[value].bytes as f64 / lateness)
             });
             let Some(value) = victim else { return };
             let swap_cost = swap_cost(value).filter(|_| value <= *position);

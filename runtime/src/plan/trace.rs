@@ -1,5 +1,7 @@
 //! What one call did to memory in forward, and what its backward will need besides values.
 
+use std::ops::Range;
+
 use rustc_hash::FxHashMap;
 
 use super::memory::Wish;
@@ -35,14 +37,23 @@ pub(crate) struct Trace {
     /// Each saved value, with the sequence number of the node that saves it. These never fall.
     pub saves: Vec<(u64, ValueId)>,
     /// For each value with a gradient: its bytes, and the steps during whose backward it waits.
-    gradients: FxHashMap<ValueId, (u64, std::ops::Range<usize>)>,
+    gradients: FxHashMap<ValueId, (u64, Range<usize>)>,
+    /// The same for the rest of a large gradient, which a view of one part keeps alive.
+    pub remainders: Vec<(u64, Range<usize>)>,
 }
 
 impl Trace {
     /// The step `until` reads a value with a gradient, which the step `from` will consume.
-    pub fn note_gradient(&mut self, value: ValueId, bytes: u64, from: usize, until: usize) {
-        let (_, steps) = self.gradients.entry(value).or_insert((bytes, from..until));
-        steps.end = until;
+    /// Returns the step whose backward next touches that gradient.
+    pub fn note_gradient(
+        &mut self,
+        value: ValueId,
+        bytes: u64,
+        from: usize,
+        until: usize,
+    ) -> usize {
+        let (_, steps) = self.gradients.entry(value).or_insert((bytes, from..from));
+        std::mem::replace(&mut steps.end, until)
     }
 }
 
@@ -63,7 +74,7 @@ pub(crate) struct Reserves(Vec<(u64, Reserve)>);
 impl Reserves {
     pub fn new(trace: &Trace) -> Self {
         let mut changes = vec![0_i64; trace.steps.len() + 1];
-        for (bytes, steps) in trace.gradients.values() {
+        for (bytes, steps) in trace.gradients.values().chain(&trace.remainders) {
             changes[steps.start] += *bytes as i64;
             changes[steps.end] -= *bytes as i64;
         }

@@ -18,15 +18,16 @@ const BIAS: f64 = 1e4;
 pub(crate) struct Tactics {
     /// The weight of the dropped values that a value borders on. It keeps replays short.
     pub spread: f64,
-    /// Whether values that backward needs late go first.
-    pub by_distance: bool,
+    /// How much sooner a value goes for being needed late, as a power of its distance.
+    pub lateness: f64,
     /// For each value: above zero to hold it longest, below zero to drop it first.
     pub biases: Arc<Vec<i8>>,
 }
 
+/// For a first call. They did best over transformers, convolutional networks, LSTMs and chains.
 impl Default for Tactics {
     fn default() -> Self {
-        Self { spread: 1.0, by_distance: true, biases: Arc::default() }
+        Self { spread: 0.1, lateness: 0.25, biases: Arc::default() }
     }
 }
 

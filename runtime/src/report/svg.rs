@@ -52,6 +52,13 @@ struct Series {
     regions: Vec<usize>,
 }
 
+impl Series {
+    fn bytes(&self, sample: &Sample, layer: Layer) -> u64 {
+        let own = sample.regions.iter().filter(|region| self.regions.contains(&region.region));
+        own.map(|region| layer.bytes(region)).sum()
+    }
+}
+
 pub(super) struct Picture<'a> {
     report: &'a Report,
     series: Vec<Series>,
@@ -72,6 +79,19 @@ fn escape(text: &str) -> String {
 
 fn total(sample: &Sample, layer: Layer) -> u64 {
     sample.regions.iter().map(|region| layer.bytes(region)).sum()
+}
+
+/// Up to eight round times from zero to `seconds`, with their labels.
+fn time_ticks(seconds: f64) -> impl Iterator<Item = (f64, String)> {
+    let micros = (seconds * 1e6) as u64;
+    let power = 10_u64.pow((micros / 8).max(1).ilog10());
+    let round = [1, 2, 5].into_iter().map(|digit| digit * power).find(|step| micros / step < 8);
+    let step = round.unwrap_or(10 * power);
+    let (unit, name) = if step >= 500_000 { (1e6, "s") } else { (1e3, "ms") };
+    (0..=micros / step).map(move |tick| {
+        let micros = (tick * step) as f64;
+        (micros / 1e6, format!("{} {name}", micros / unit))
+    })
 }
 
 /// One series for each name that holds anything, largest first. The last colour takes the rest.
@@ -157,14 +177,10 @@ impl<'a> Picture<'a> {
                 level.clone_from(&zero);
             }
             for (index, series) in self.series.iter().enumerate() {
-                let bytes = |sample: &Sample| -> u64 {
-                    let own = sample.regions.iter().filter(|r| series.regions.contains(&r.region));
-                    own.map(|region| layer.bytes(region)).sum()
-                };
                 let next: Vec<f64> = samples
                     .iter()
                     .zip(&level)
-                    .map(|(s, below)| below + sign * bytes(s) as f64)
+                    .map(|(s, below)| below + sign * series.bytes(s, layer) as f64)
                     .collect();
                 if next != level {
                     self.band(f, &level, &next, &layer.fill(index))?;
@@ -180,7 +196,7 @@ impl<'a> Picture<'a> {
     }
 
     fn axes(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let step = (((self.highest - self.lowest) / 7.0) as u64).next_power_of_two() as f64;
+        let step = (((self.highest - self.lowest) / 9.0) as u64).next_power_of_two() as f64;
         for tick in (self.lowest / step) as i64..=(self.highest / step) as i64 {
             let bytes = tick as f64 * step;
             let opacity = if tick == 0 { 1.0 } else { 0.1 };
@@ -192,16 +208,10 @@ impl<'a> Picture<'a> {
                 &show(bytes.abs() as u64),
             )?;
         }
-        for tick in 0..=4 {
-            let seconds = self.seconds * f64::from(tick) / 4.0;
-            let label = format!("{:.*} ms", if self.seconds < 0.04 { 2 } else { 0 }, seconds * 1e3);
-            let anchor = if tick == 4 { "end" } else { "middle" };
-            text(
-                f,
-                (self.x(seconds), BOTTOM + 18.0),
-                &format!(r#"text-anchor="{anchor}""#),
-                &label,
-            )?;
+        for (seconds, label) in time_ticks(self.seconds) {
+            let x = self.x(seconds);
+            writeln!(f, r#"<path d="M{x:.1} {BOTTOM}v4" stroke="black"/>"#)?;
+            text(f, (x, BOTTOM + 18.0), r#"text-anchor="middle""#, &label)?;
         }
         let peak = self.report.peak_bytes;
         self.level(f, peak as f64, r#"stroke="black" stroke-dasharray="2 3""#)?;
@@ -236,7 +246,9 @@ impl<'a> Picture<'a> {
         for (index, series) in self.series.iter().enumerate() {
             let y = LEGEND_TOP + LINE * (index + 1) as f64;
             for (layer, x) in Layer::ALL.into_iter().zip([0.0, 70.0, 185.0]) {
-                swatch(f, LEFT + x, y, &layer.fill(index), layer.word())?;
+                if self.report.timeline.iter().any(|sample| series.bytes(sample, layer) > 0) {
+                    swatch(f, LEFT + x, y, &layer.fill(index), layer.word())?;
+                }
             }
             let short: String = series.label.chars().take(MAX_LABEL).collect();
             let ellipsis = if short.len() < series.label.len() { "…" } else { "" };

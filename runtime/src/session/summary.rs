@@ -44,10 +44,13 @@ impl Session {
             let unused = (0..policy.0.rules.len()).filter(|rule| !used.contains(rule));
             report.unmatched_rules.extend(unused.map(|rule| policy.0.describe(rule)));
         }
+        let has_refusals = report.groups.iter().any(|group| group.bytes_refused > 0);
         for (region, idle) in report.regions.iter().zip(&log.idle_selectors) {
             let name = format!("{} `{}` ({})", region.mode, region.name, region.location);
             report.notes.extend(idle.iter().map(|s| format!("`{s}` matched nothing in {name}")));
-            report.notes.extend(why_idle(region).map(|why| format!("{name} saves nothing: {why}")));
+            // A refusal has its own warning, with the real cause.
+            let why = why_idle(region).filter(|_| region.mode != "swap" || !has_refusals);
+            report.notes.extend(why.map(|why| format!("{name} saves nothing: {why}")));
         }
         report
     }

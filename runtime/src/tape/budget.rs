@@ -3,15 +3,18 @@
 //! The tape caches each result at once. When the cache turns out to be the only owner, the program
 //! has let go of the value, and it is `Memory`'s to hold or drop.
 
-use rustc_hash::FxHashMap;
+use std::hash::BuildHasher;
+
+use rustc_hash::{FxBuildHasher, FxHashMap};
 use smallvec::SmallVec;
+use tch::Kind;
 
 use super::State;
 use super::decide::{Route, Verdict};
 use super::record::with_storages;
 use super::slots::SlotId;
 use super::store::{Held, Store, reason};
-use crate::graph::cost::{elements, result_elements, workspace};
+use crate::graph::cost::{Launch, elements, result_elements, workspace};
 use crate::graph::operators::Operator;
 use crate::graph::slice::Demand;
 use crate::graph::{Graph, OpId, ROOT_SCOPE, ScopeId, ValueId};
@@ -22,7 +25,7 @@ use crate::selector::Decision;
 use crate::session::warn_once;
 use crate::size::show;
 use crate::spec::{Mode, Spec};
-use crate::sys::{Failure, Invocation, Storage};
+use crate::sys::{Failure, Invocation, Storage, TensorFacts};
 
 /// Tensors die young, so this many of the newest are looked at before each operator.
 const NEWEST: usize = 32;
@@ -39,8 +42,10 @@ pub(super) struct Budget {
     born: FxHashMap<SlotId, usize>,
     polls: usize,
     saves: Vec<(u64, SlotId)>,
-    /// The operator that is running: whether on the CPU, and the bytes that it reads.
-    running: (bool, u64),
+    /// The operator that is running, with a hash of its name and shapes.
+    running: (Launch, u64),
+    /// By that hash, the bytes that earlier operators have returned.
+    results: FxHashMap<u64, u64>,
     /// The node that backward is running, with the values that it has been given.
     node: (u64, SmallVec<[ValueId; 4]>),
 }
@@ -60,7 +65,8 @@ impl Budget {
             born: FxHashMap::default(),
             polls: 0,
             saves: Vec::new(),
-            running: (false, 0),
+            running: Default::default(),
+            results: FxHashMap::default(),
             node: (u64::MAX, SmallVec::new()),
         })
     }
@@ -75,6 +81,13 @@ impl Budget {
         self.trace.events.push(Event::LetGo(value, wish));
         self.memory.let_go(graph, value, wish, store);
     }
+}
+
+/// A guess at the size of a result's elements. Masks and indices do not decide it.
+fn result_item_bytes(operator: &Operator, inputs: &[TensorFacts]) -> u64 {
+    let is_data = |facts: &&TensorFacts| !matches!(facts.kind(), Kind::Bool | Kind::Int64);
+    let widest = inputs.iter().filter(is_data).map(TensorFacts::item_bytes).max().unwrap_or(4);
+    if operator.name == "aten::_to_copy" { widest.max(4) } else { widest }
 }
 
 impl State {
@@ -99,33 +112,37 @@ impl State {
             sequence: invocation.sequence().saturating_sub(self.first_sequence),
             ..Step::default()
         };
-        let (mut read, mut item_bytes) = (0, 0);
+        let (mut inputs, mut longest_wait) = (0, (index, 0));
         for (position, ((facts, _), &slot)) in with_storages(tensors).zip(&slots).enumerate() {
             let bytes = elements(facts.shape()).saturating_mul(facts.item_bytes());
-            read += bytes;
-            item_bytes = if item_bytes == 0 {
-                facts.item_bytes()
-            } else {
-                item_bytes.min(facts.item_bytes().max(2))
-            };
+            inputs += bytes;
+
             if invocation.requires_grad(position) && !operator.reads_only_geometry {
                 // A weight's gradient waits only between the operators that use it.
                 let outside = if self.slots[slot].is_parameter { index } else { 0 };
                 let from = budget.born.get(&slot).copied().unwrap_or(outside);
-                budget.trace.note_gradient(
+                let next = budget.trace.note_gradient(
                     self.slots[slot].current,
                     facts.storage_bytes(),
                     from,
                     index,
                 );
+                longest_wait = longest_wait.min((next, bytes));
                 step.backward_bytes += bytes.max(facts.storage_bytes() / slots.len() as u64);
             }
+        }
+        if operator.joins_its_inputs {
+            budget.trace.remainders.push((inputs - longest_wait.1, longest_wait.0..index));
         }
         let shapes: SmallVec<[&[i64]; 4]> = tensors.iter().map(|facts| facts.shape()).collect();
         let values: SmallVec<[ValueId; 4]> =
             slots.iter().map(|&slot| self.slots[slot].current).collect();
-        budget.running = (invocation.device().is_cpu(), read);
-        let room = match budget.follower.step((&operator.name, &values, &shapes, item_bytes)) {
+        let is_transposed = operator.is_transposed(|argument| invocation.number(argument));
+        let launch = Launch { on_cpu: invocation.device().is_cpu(), is_transposed, inputs };
+        let item_bytes = result_item_bytes(operator, tensors);
+        let call = FxBuildHasher.hash_one((&operator.name, &shapes, item_bytes));
+        budget.running = (launch, call);
+        let room = match budget.follower.step((call, &values)) {
             Some((plan, room)) => {
                 budget.memory.tactics.clone_from(&plan.tactics);
                 room
@@ -134,10 +151,11 @@ impl State {
                 budget.memory.tactics = Tactics::default();
                 let count =
                     result_elements(operator, &shapes, |argument| invocation.number(argument));
-                let item_bytes = if item_bytes == 0 { 4 } else { item_bytes };
-                let results =
+
+                let guess =
                     if operator.makes_tensors { count.saturating_mul(item_bytes) } else { 0 };
-                results.saturating_add(workspace(operator, budget.running.0, read, results).0)
+                let results = budget.results.get(&call).copied().unwrap_or(guess);
+                results.saturating_add(workspace(operator, launch, results).0)
             }
         };
         budget.trace.steps.push(step);
@@ -165,8 +183,9 @@ impl State {
     pub(super) fn after_step(&mut self, operator: &Operator, op: Option<OpId>) {
         let Some(budget) = &mut self.budget else { return };
         let index = budget.trace.steps.len() - 1;
-        let (step, (on_cpu, read)) = (&mut budget.trace.steps[index], budget.running);
-        let (forward, backward) = workspace(operator, on_cpu, read, step.result_bytes);
+        let (step, (launch, call)) = (&mut budget.trace.steps[index], budget.running);
+        budget.results.insert(call, step.result_bytes);
+        let (forward, backward) = workspace(operator, launch, step.result_bytes);
         (step.workspace, step.position) = (forward, self.graph.values.len());
         if step.backward_bytes > 0 {
             step.backward_bytes += backward;

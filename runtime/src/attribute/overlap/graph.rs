@@ -39,7 +39,7 @@ pub trait Method<Id> {
     fn calls(this: &Self) -> impl Calls;
 }
 
-/// A set of calls: [`NoCall`], a [`Call`], or a tuple of eight sets.
+/// A set of calls: [`NoCall`], a `Call`, or a tuple of eight sets.
 pub trait Calls {
     /// The search of these calls, going no deeper than `F` allows.
     type Search<F: Fuel>: Search;
