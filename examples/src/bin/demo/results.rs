@@ -35,6 +35,11 @@ impl Row {
     pub fn seconds(&self) -> f64 {
         self.run.step_time.as_secs_f64()
     }
+
+    /// The peak and the step time, as multiples of `plain`'s.
+    pub fn relative_to(&self, plain: &Self) -> (f64, f64) {
+        (self.peak() as f64 / plain.peak() as f64, self.seconds() / plain.seconds())
+    }
 }
 
 /// Prints `rows` beside the plain run, and fails if any of them computed something else.
@@ -70,11 +75,11 @@ pub fn print_comparison<'a>(plain: &Row, rows: impl IntoIterator<Item = &'a Row>
 }
 
 fn measurements(row: &Row, plain: &Row) -> [String; 4] {
-    let peak_share = 100.0 * row.peak() as f64 / plain.peak() as f64;
+    let (memory, time) = row.relative_to(plain);
     [
         row.name.clone(),
-        format!("{} {:>6}", ByteSize(row.peak()), format!("({peak_share:.0}%)")),
-        format!("{:.0} ms ({:.2}x)", 1000.0 * row.seconds(), row.seconds() / plain.seconds()),
+        format!("{} {:>6}", ByteSize(row.peak()), format!("({:.0}%)", 100.0 * memory)),
+        format!("{:.0} ms ({time:.2}x)", 1000.0 * row.seconds()),
         row.run.losses.last().map(|loss| format!("{loss:.6}")).unwrap_or_default(),
     ]
 }
