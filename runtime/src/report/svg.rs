@@ -8,7 +8,7 @@ use crate::size::show;
 
 const WIDTH: f64 = 880.0;
 const LEFT: f64 = 84.0;
-const RIGHT: f64 = WIDTH - 24.0;
+const RIGHT: f64 = WIDTH - 32.0;
 const TOP: f64 = 48.0;
 const BOTTOM: f64 = 328.0;
 const LEGEND_TOP: f64 = BOTTOM + 48.0;
