@@ -67,6 +67,18 @@ pub(crate) enum Unneeded {
     Op(OpId),
 }
 
+/// How much a graph can take before it has to grow.
+#[derive(Clone, Copy)]
+pub(crate) struct Room {
+    pub values: usize,
+    pub ops: usize,
+    uses: usize,
+}
+
+impl Room {
+    pub const NONE: Self = Self { values: 0, ops: 0, uses: 0 };
+}
+
 #[derive(Clone, Debug)]
 pub(crate) struct Graph {
     pub values: Vec<Value>,
@@ -77,8 +89,20 @@ pub(crate) struct Graph {
 }
 
 impl Graph {
-    pub fn new() -> Self {
-        Self { values: Vec::new(), ops: Vec::new(), uses: Vec::new(), parents: vec![ROOT_SCOPE] }
+    pub fn with_room(room: Room) -> Self {
+        Self {
+            values: Vec::with_capacity(room.values),
+            ops: Vec::with_capacity(room.ops),
+            uses: Vec::with_capacity(room.uses),
+            parents: vec![ROOT_SCOPE],
+        }
+    }
+
+    /// Room for a graph like this one. A huge one says little about the next.
+    pub fn room(&self) -> Room {
+        let [values, ops, uses] =
+            [self.values.len(), self.ops.len(), self.uses.len()].map(|n| n.min(512));
+        Room { values, ops, uses }
     }
 
     pub fn add_scope(&mut self, parent: ScopeId) -> ScopeId {

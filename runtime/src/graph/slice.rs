@@ -94,7 +94,7 @@ pub(crate) fn slice(
 mod tests {
     use super::Step::{Free, Run};
     use super::*;
-    use crate::graph::ROOT_SCOPE;
+    use crate::graph::{ROOT_SCOPE, Room};
 
     fn apply(graph: &mut Graph, inputs: &[ValueId], scope: ScopeId, saved: bool) -> ValueId {
         let op = graph.add_op(inputs, scope, 0);
@@ -109,7 +109,7 @@ mod tests {
 
     #[test]
     fn runs_only_ancestors_and_frees_temporaries_at_their_last_use() {
-        let mut graph = Graph::new();
+        let mut graph = Graph::with_room(Room::NONE);
         let x = graph.add_input(1);
         let temporary = apply(&mut graph, &[x], ROOT_SCOPE, false);
         let saved = apply(&mut graph, &[temporary, temporary], ROOT_SCOPE, true);
@@ -119,7 +119,7 @@ mod tests {
 
     #[test]
     fn follows_a_temporary_to_a_saved_side_branch() {
-        let mut graph = Graph::new();
+        let mut graph = Graph::with_room(Room::NONE);
         let x = graph.add_input(1);
         let fork = apply(&mut graph, &[x], ROOT_SCOPE, false);
         apply(&mut graph, &[fork], ROOT_SCOPE, true);
@@ -129,7 +129,7 @@ mod tests {
 
     #[test]
     fn retains_only_the_boundaries_of_other_nested_scopes() {
-        let mut graph = Graph::new();
+        let mut graph = Graph::with_room(Room::NONE);
         let (first, second) = (graph.add_scope(ROOT_SCOPE), graph.add_scope(ROOT_SCOPE));
         let x = graph.add_input(1);
         let inside = apply(&mut graph, &[x], first, true);

@@ -32,6 +32,7 @@ impl Tape {
 
 impl State {
     fn end_forward(&mut self) {
+        super::ROOM.set(self.graph.room());
         self.poll_budget(true);
         let live = std::mem::take(&mut self.live);
         live.iter().for_each(|&slot| self.unpin(slot));

@@ -16,19 +16,23 @@ mod store;
 mod tags;
 mod watch;
 
+use std::cell::Cell;
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
 
 pub(crate) use frame::{Activation, Request, is_active};
 pub(crate) use passes::passes_ended;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 use smallvec::SmallVec;
 pub use tags::tag;
 
-use crate::graph::{Graph, OpId, Unneeded, ValueId};
+use crate::graph::{Graph, OpId, Room, Unneeded, ValueId};
 use crate::session::Account;
 use crate::spec::Spec;
 use crate::sys::{self, Device, Failure, Invocation, Pass, Saved, Storage, StorageId, Stream};
 use crate::{lock, swap};
+
+// The size of this thread's last graph. The next is usually alike, and then never has to grow.
+thread_local!(static ROOM: Cell<Room> = const { Cell::new(Room::NONE) });
 
 pub(crate) struct Tape(Mutex<State>);
 
@@ -85,14 +89,15 @@ impl Tape {
         let first_sequence = sys::next_sequence();
         let budget = budget::Budget::new(&root.spec, route.as_ref()).map(Box::new);
         let describes = root.account.is_some() || route.as_ref().is_some_and(decide::Route::asks);
+        let room = ROOM.get();
         Arc::new_cyclic(|me| {
             Self(Mutex::new(State {
                 me: me.clone(),
-                graph: Graph::new(),
-                store: store::Store::new(root, route, verify),
-                slots: Vec::new(),
-                by_storage: FxHashMap::default(),
-                live: Vec::new(),
+                graph: Graph::with_room(room),
+                store: store::Store::new(root, route, verify, room),
+                slots: Vec::with_capacity(room.values),
+                by_storage: FxHashMap::with_capacity_and_hasher(room.values.min(56), FxBuildHasher),
+                live: Vec::with_capacity(room.values.min(56)),
                 sweep_credit: 0,
                 first_sequence,
                 last_saver: first_sequence,

@@ -8,7 +8,7 @@ use super::decide::{Route, Verdict};
 use super::slots::SlotId;
 use super::{Homes, Scope};
 use crate::graph::operators::Operator;
-use crate::graph::{Graph, ROOT_SCOPE, ScopeId, ValueId};
+use crate::graph::{Graph, ROOT_SCOPE, Room, ScopeId, ValueId};
 use crate::selector::ValueInfo;
 use crate::session::{Account, Charge};
 use crate::swap::Stash;
@@ -78,10 +78,10 @@ pub(super) struct Store {
 }
 
 impl Store {
-    pub fn new(root: Scope, route: Option<Route>, verify: bool) -> Self {
+    pub fn new(root: Scope, route: Option<Route>, verify: bool, room: Room) -> Self {
         Self {
-            contents: Vec::new(),
-            calls: Vec::new(),
+            contents: Vec::with_capacity(room.values),
+            calls: Vec::with_capacity(room.ops),
             scopes: vec![root],
             replayed: BTreeSet::new(),
             route,
