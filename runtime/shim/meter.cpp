@@ -16,6 +16,8 @@ struct Reading {
 // Counts the CPU bytes that one thread allocates, until they are freed on any thread.
 struct Meter {
   Reading reading{};
+  // The peak since it was last asked for.
+  int64_t recent_peak = 0;
   std::shared_ptr<Meter> outer;
 };
 
@@ -67,6 +69,7 @@ class CountingAllocator final : public c10::Allocator {
     for (; meter != nullptr; meter = meter->outer.get()) {
       meter->reading.now += bytes;
       meter->reading.peak = std::max(meter->reading.peak, meter->reading.now);
+      meter->recent_peak = std::max(meter->recent_peak, meter->reading.now);
     }
   }
 
@@ -99,16 +102,22 @@ extern "C" {
 
 std::shared_ptr<Meter>* remat_meter_start() {
   CountingAllocator::get();
-  thread_meter = std::make_shared<Meter>(Meter{{}, thread_meter});
+  thread_meter = std::make_shared<Meter>(Meter{{}, 0, thread_meter});
   return new std::shared_ptr<Meter>(thread_meter);
 }
 
 void remat_meter_stop() { thread_meter = thread_meter->outer; }
 void remat_meter_release(std::shared_ptr<Meter>* meter) { delete meter; }
 
-Reading remat_meter_read(const std::shared_ptr<Meter>* meter) {
+int64_t remat_meter_peak(const std::shared_ptr<Meter>* meter) {
   std::lock_guard lock(CountingAllocator::get().mutex);
-  return (*meter)->reading;
+  return (*meter)->reading.peak;
+}
+
+Reading remat_meter_take_recent(const std::shared_ptr<Meter>* meter) {
+  std::lock_guard lock(CountingAllocator::get().mutex);
+  const int64_t now = (*meter)->reading.now;
+  return {now, std::exchange((*meter)->recent_peak, now)};
 }
 
 // Fills in the accelerators that are in use, and returns how many there are.

@@ -1,1 +1,146 @@
+//! The planner against an exhaustive search, on graphs with no tensors.
 
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+
+use rand::rngs::StdRng;
+use rand::{Rng, SeedableRng};
+use rustc_hash::FxHashSet;
+
+use super::choose::search;
+use super::simulate::Call;
+use super::*;
+use crate::graph::{Graph, ROOT_SCOPE, Room, ValueId};
+
+/// The operator `i` makes the value `i`, and the node `i` needs the values in `saves`.
+struct Layer {
+    inputs: Vec<ValueId>,
+    saves: Vec<ValueId>,
+    bytes: u64,
+    cost: u64,
+}
+
+fn random_layers(rng: &mut StdRng) -> Vec<Layer> {
+    let layer = |index: usize| {
+        let mut inputs = Vec::from_iter(index.checked_sub(1));
+        if index > 1 && rng.gen_bool(0.3) {
+            inputs.push(rng.gen_range(0..index - 1));
+        }
+        let saves = if rng.gen_bool(0.7) { inputs.clone() } else { vec![index] };
+        Layer { inputs, saves, bytes: rng.gen_range(1..9), cost: 1000 * rng.gen_range(1..20) }
+    };
+    (0..10).map(layer).collect()
+}
+
+fn last_reader(layers: &[Layer], value: ValueId) -> usize {
+    layers.iter().rposition(|layer| layer.inputs.contains(&value)).unwrap_or(value)
+}
+
+fn record(layers: &[Layer]) -> (Graph, Trace) {
+    let (mut graph, mut trace) = (Graph::with_room(Room::NONE), Trace::default());
+    for (index, layer) in layers.iter().enumerate() {
+        let sequence = 2 * index as u64;
+        let op = graph.add_op(&layer.inputs, ROOT_SCOPE, sequence);
+        graph.ops[op].cost = layer.cost;
+        graph.add_output(op, layer.bytes);
+        graph.release_op(op, |_| ());
+        trace.steps.push(Step {
+            sequence,
+            position: index,
+            result_bytes: layer.bytes,
+            ..Step::default()
+        });
+        trace.saves.extend(layer.saves.iter().map(|&value| (sequence, value)));
+        for &value in &layer.saves {
+            let is_first = graph.values[value].saved_in.replace(ROOT_SCOPE).is_none();
+            graph.values[value].needs += u32::from(is_first);
+        }
+        trace.events.extend([Event::Begin(index), Event::Arrive(index), Event::End(index)]);
+        for value in (0..=index).filter(|&value| last_reader(layers, value) == index) {
+            let wish = graph.values[value].saved_in.map_or(Wish::Temporary, |_| Wish::Saved);
+            trace.events.push(Event::LetGo(value, wish));
+        }
+    }
+    (0..layers.len()).for_each(|value| graph.release(value, |_| ()));
+    (graph, trace)
+}
+
+/// The least added cost of any schedule, by Dijkstra's search over what is in memory.
+fn optimum(layers: &[Layer], budget: u64) -> Option<u64> {
+    let count = layers.len();
+    let set = |values: &[ValueId]| values.iter().fold(0_u32, |set, value| set | 1 << value);
+    let members = |set: u32| (0..count).filter(move |value| set >> value & 1 == 1);
+    let (mut seen, mut queue) = (FxHashSet::default(), BinaryHeap::from([(Reverse(0), 0, 0_u32)]));
+    while let Some((Reverse(cost), stage, held)) = queue.pop() {
+        if stage == 2 * count {
+            return Some(cost);
+        }
+        let bytes: u64 = members(held).map(|value| layers[value].bytes).sum();
+        if bytes > budget || !seen.insert((stage, held)) {
+            continue;
+        }
+        let has = |values: &[ValueId]| set(values) & !held == 0;
+        let is_in_use = |&value: &ValueId| stage < count && last_reader(layers, value) >= stage;
+        for value in members(held).filter(|value| !is_in_use(value)) {
+            queue.push((Reverse(cost), stage, held & !(1 << value)));
+        }
+        if stage < count {
+            queue.push((Reverse(cost), stage + 1, held | 1 << stage));
+            continue;
+        }
+        if has(&layers[2 * count - 1 - stage].saves) {
+            queue.push((Reverse(cost), stage + 1, held));
+        }
+        for (value, layer) in layers.iter().enumerate().filter(|(_, layer)| has(&layer.inputs)) {
+            queue.push((Reverse(cost + layer.cost), stage, held | 1 << value));
+        }
+    }
+    None
+}
+
+/// Costs are those of the whole step: one forward, and what backward runs again.
+#[test]
+fn plans_are_near_the_optimum() {
+    let (mut rng, mut excesses, mut unmet) = (StdRng::seed_from_u64(0), Vec::new(), 0);
+    let (mut planned_added, mut least_added) = (0, 0);
+    while excesses.len() < 300 {
+        let layers = random_layers(&mut rng);
+        let total: u64 = layers.iter().map(|layer| layer.bytes).sum();
+        let budget = total * rng.gen_range(40..80) / 100;
+        let Some(least) = optimum(&layers, budget).filter(|&least| least > 0) else { continue };
+        let (graph, trace) = record(&layers);
+        let call = Call { graph: &graph, trace: &trace, reserves: &Reserves::new(&trace) };
+        let (_, outcome) = search(&call, Limits { budget, swap_from: None });
+        if outcome.peak > budget {
+            unmet += 1;
+            continue;
+        }
+        assert!(outcome.added_cost >= least);
+        let forward: u64 = layers.iter().map(|layer| layer.cost).sum();
+        excesses.push((outcome.added_cost - least) as f64 / (forward + least) as f64);
+        (planned_added, least_added) = (planned_added + outcome.added_cost, least_added + least);
+    }
+    let mean = excesses.iter().sum::<f64>() / excesses.len() as f64;
+    let worst = excesses.iter().copied().fold(0.0, f64::max);
+    let added = planned_added as f64 / least_added as f64 - 1.0;
+    println!(
+        "above the optimum: mean {mean:.4}, worst {worst:.4}, recomputation alone {added:.4}, {unmet} unmet"
+    );
+    assert!(mean <= 0.05 && added <= 0.05 && unmet <= 6);
+}
+
+#[test]
+fn an_impossible_budget_gets_the_smallest_that_works() {
+    let layer = |index: usize| {
+        let inputs = Vec::from_iter(index.checked_sub(1));
+        Layer { saves: inputs.clone(), inputs, bytes: 100, cost: 1000 }
+    };
+    let (graph, trace) = record(&Vec::from_iter((0..10).map(layer)));
+    let smallest = |budget| {
+        choose(&graph, &trace, &Reserves::new(&trace), Limits { budget, swap_from: None })
+            .smallest_budget
+    };
+    let found = smallest(1).unwrap();
+    assert!((200..=204).contains(&found), "{found}");
+    assert_eq!(smallest(found), None);
+}

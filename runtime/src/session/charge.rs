@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 
 use super::{Account, Session};
 use crate::selector::ValueInfo;
-use crate::sys::{Storage, StorageId, WeakStorage};
+use crate::sys::{Reading, Storage, StorageId, WeakStorage};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Place {
@@ -52,6 +52,7 @@ pub(super) struct Ledger {
     pub holdings: Vec<Holding>,
     pub events: Vec<Event>,
     by_storage: FxHashMap<StorageId, usize>,
+    accelerator_peak: i64,
 }
 
 impl Session {
@@ -61,13 +62,23 @@ impl Session {
     }
 
     fn add_event(&self, ledger: &mut Ledger, change: Option<(usize, Place)>) {
-        let used = self.accelerators.iter().map(|&(d, start)| d.read_allocator(false).now - start);
-        ledger.events.push(Event {
-            seconds: self.started.elapsed().as_secs_f64(),
-            cpu_bytes: self.meter.read().now,
-            accelerator_bytes: used.max().unwrap_or(0),
-            change,
-        });
+        let mut accelerator = Reading::default();
+        for &(device, start) in &self.accelerators {
+            let Reading { now, peak } = device.read_allocator(false);
+            accelerator.now = accelerator.now.max(now - start);
+            accelerator.peak = accelerator.peak.max(peak - start);
+        }
+        // An allocator tells only of the peak of the whole step.
+        if accelerator.peak <= std::mem::replace(&mut ledger.accelerator_peak, accelerator.peak) {
+            accelerator.peak = accelerator.now;
+        }
+        let (cpu, seconds) = (self.meter.take_recent(), self.started.elapsed().as_secs_f64());
+        if cpu.peak > cpu.now || accelerator.peak > accelerator.now {
+            let (cpu_bytes, accelerator_bytes) = (cpu.peak, accelerator.peak);
+            ledger.events.push(Event { seconds, cpu_bytes, accelerator_bytes, change: None });
+        }
+        let (cpu_bytes, accelerator_bytes) = (cpu.now, accelerator.now);
+        ledger.events.push(Event { seconds, cpu_bytes, accelerator_bytes, change });
     }
 }
 

@@ -25,7 +25,7 @@ impl Session {
             self.accelerators.iter().map(|&(device, _)| (device, log.earlier_peaks[&device]));
         let mut peaks: Vec<(Device, i64)> = peaks.filter(|&(_, peak)| peak > 0).collect();
         let fullest = peaks.iter().map(|&(_, peak)| peak).max();
-        let cpu_peak = self.meter.read().peak;
+        let cpu_peak = self.meter.peak();
         peaks.push((Device::CPU, cpu_peak));
         report.peak_bytes = fullest.unwrap_or(cpu_peak) as u64;
         report.devices = (peaks.into_iter())

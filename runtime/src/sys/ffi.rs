@@ -173,7 +173,8 @@ unsafe extern "C" {
     pub safe fn remat_meter_start() -> *mut Meter;
     pub fn remat_meter_stop();
     pub fn remat_meter_release(meter: *mut Meter);
-    pub fn remat_meter_read(meter: *const Meter) -> Reading;
+    pub fn remat_meter_peak(meter: *const Meter) -> i64;
+    pub fn remat_meter_take_recent(meter: *const Meter) -> Reading;
     pub fn remat_accelerators(devices: *mut Device, room: usize) -> usize;
     pub safe fn remat_accelerator_read(device: Device, reset_peak: bool) -> Reading;
     pub fn remat_device_name(device: Device, text: *mut u8, room: usize) -> usize;

@@ -32,9 +32,15 @@ impl Meter {
         body(meter)
     }
 
-    pub fn read(&self) -> Reading {
+    pub fn peak(&self) -> i64 {
         // SAFETY: `self` owns a live meter.
-        unsafe { ffi::remat_meter_read(self.0) }
+        unsafe { ffi::remat_meter_peak(self.0) }
+    }
+
+    /// The bytes now, and their peak since the last call.
+    pub fn take_recent(&self) -> Reading {
+        // SAFETY: `self` owns a live meter.
+        unsafe { ffi::remat_meter_take_recent(self.0) }
     }
 }
 

@@ -128,6 +128,12 @@ impl State {
                     index,
                 );
                 longest_wait = longest_wait.min((next, bytes));
+                if let Some(earlier) =
+                    budget.trace.steps.get_mut(next).filter(|_| self.slots[slot].is_parameter)
+                {
+                    // The sum of a shared weight's gradients is a third tensor of that size.
+                    earlier.backward_bytes += facts.storage_bytes();
+                }
                 step.backward_bytes += bytes.max(facts.storage_bytes() / slots.len() as u64);
             }
         }

@@ -99,6 +99,7 @@ pub(super) fn record(mut invocation: Invocation<'_>) -> Result<(), Failure> {
                 outcome.iter().for_each(|outcome| {
                     state.add_unrecorded_results(outcome, operator, reason, frame)
                 });
+                targets.iter().for_each(|target| state.note_writer(target, operator, Some(reason)));
                 state.after_step(operator, None);
             }
             Ok(())
@@ -261,6 +262,7 @@ impl State {
                     let new = add(self, facts, &storage, content);
                     self.graph.values[new].overwrites = Some(old);
                     self.succeed(slot, new, &storage);
+                    self.note_writer(&storage, operator, None);
                 });
             }
         }

@@ -213,6 +213,24 @@ impl State {
         }
     }
 
+    /// Has a report name the operator that filled an empty storage, and why its result is held.
+    pub(super) fn note_writer(
+        &mut self,
+        storage: &Storage,
+        writer: &'static Operator,
+        why: Option<&'static str>,
+    ) {
+        let Some(&slot) = self.by_storage.get(&storage.id()) else { return };
+        let content = &mut self.store.contents[self.slots[slot].current];
+        if let Some(info) = &mut content.info
+            && info.operator.is_some_and(|maker| maker.is_uninitialised)
+        {
+            Arc::make_mut(info).operator = Some(writer);
+        }
+        content.reason =
+            why.filter(|_| content.reason == reason::POINTER).unwrap_or(content.reason);
+    }
+
     pub(super) fn forget(&mut self, slot: SlotId) {
         if let Some(storage) = self.slots[slot].storage.take() {
             self.by_storage.remove(&storage.id());

@@ -23,7 +23,7 @@ pub(super) mod reason {
     pub const EXCLUDED: &str = "it was made in an exclude";
     pub const POINTER: &str = "something took a mutable pointer to it or its input";
     pub const OVERWRITTEN: &str = "it is a copy, made before the original changed";
-    pub const FITS: &str = "it fits in the budget";
+    pub const FITS: &str = "the budget has not had to drop it";
 }
 
 #[derive(Clone)]

@@ -125,7 +125,7 @@ impl Program<'_> {
     fn finish(mut self) -> Result<(), TchError> {
         let mut loss = self.tensors[0].sum(Kind::Float);
         for _ in 0..3 {
-            loss = loss + self.case.loss(self.pick());
+            loss = &loss + self.case.loss(self.pick());
         }
         let weights = [0, 1].map(|index| self.tensors[index].shallow_clone());
         // Backward uses a value that the program still has, rather than recompute it.
@@ -138,7 +138,7 @@ impl Program<'_> {
             for gradient in Tensor::f_run_backward(&[&loss], &weights, true, create_graph)? {
                 self.case.observe("first gradient", &gradient);
                 if gradient.defined() {
-                    loss = loss + gradient.tanh().sum(Kind::Float);
+                    loss = &loss + gradient.tanh().sum(Kind::Float);
                 }
             }
         }

@@ -86,6 +86,19 @@ fn shapes_and_depth_change_from_call_to_call() {
 }
 
 #[test]
+fn a_large_shared_weight_is_allowed_for() {
+    let _turn = exclusive();
+    let mut weight = Tensor::randn([2048, 64], FLOAT).requires_grad_(true);
+    weight.sum(Kind::Float).backward();
+    weight.zero_grad();
+    let x = Tensor::randn([16, 64], FLOAT);
+    let chunk = |_| x.linear(&weight, None::<Tensor>).tanh().sum(Kind::Float);
+    let bytes = 2 << 20;
+    let step = || budget(bytes).run(|| (0..16).map(chunk).sum::<Tensor>()).backward();
+    assert_within(&remat::profile(step).1, bytes);
+}
+
+#[test]
 fn with_room_to_spare_nothing_is_recomputed() {
     let _turn = exclusive();
     let plain = plain_peak(MEDIUM, Target::Cpu);

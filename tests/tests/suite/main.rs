@@ -1,12 +1,16 @@
 //! The integration tests. They share one binary, since each binary has to link libtorch.
 
+mod attributes;
 mod budgets;
 mod child;
 mod control_flow;
 mod models;
 mod operators;
+mod overlaps;
+mod policies;
 mod random_programs;
 mod randomness;
+mod reports;
 mod side_effects;
 mod sim_device;
 mod swap_files;

@@ -75,7 +75,7 @@ macro_rules! families {
 }
 
 families! {
-    alex: 100, alexnet::alexnet;
+    alex: 224, alexnet::alexnet;
     conv_mixer: 28, convmixer::c1024_20;
     dense: 224, densenet::densenet121;
     dino: 56, |path, _| dinov2::vit_small(path);

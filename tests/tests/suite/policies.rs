@@ -1,0 +1,123 @@
+//! What a policy does to the regions of a running program.
+
+use remat::{Policy, Region, Report};
+use remat_tests::native;
+use remat_tests::target::{FLOAT, exclusive};
+use tch::{Kind, Tensor};
+
+use crate::attributes::profile;
+use crate::child;
+use crate::side_effects::layer;
+
+#[remat::region]
+fn block(x: &Tensor, weight: &Tensor) -> Tensor {
+    layer(x, weight)
+}
+
+#[remat::region]
+pub fn model(x: &Tensor, weight: &Tensor) -> Tensor {
+    (0..8).fold(x * 1, |x, _| block(&x, weight))
+}
+
+pub fn version_1() -> Policy {
+    include_str!("../../fixtures/policy-v1.toml").parse().unwrap()
+}
+
+fn rule(lines: &str) -> Policy {
+    format!("[[rule]]\n{lines}").parse().unwrap()
+}
+
+fn calls(report: &Report) -> Vec<(&str, u64)> {
+    let blocks = report.regions().iter().filter(|row| row.name == "block");
+    blocks.map(|row| (row.mode, row.calls)).collect()
+}
+
+#[test]
+fn the_version_1_fixture_still_means_the_same() {
+    let _turn = exclusive();
+    let report = version_1().scope(|| profile(model));
+    let expected = [("checkpoint", 2), ("swap", 3), ("checkpoint", 1), ("exclude", 1), ("off", 1)];
+    assert_eq!(calls(&report), expected);
+    assert_eq!(report.regions()[1].rule.as_deref(), Some("rule 1 `model/block` (policy:6)"));
+    assert_eq!(report.regions()[3].budget_bytes, Some(512 << 20));
+    assert!(report.groups()[0].name == "blocks" && report.groups()[0].bytes_moved > 0);
+}
+
+#[test]
+fn calls_are_counted_within_the_enclosing_call_or_the_step() {
+    let _turn = exclusive();
+    let policy = rule("match = 'block'\ncalls = '0..3'\nmode = 'checkpoint'");
+    let report = policy.scope(|| profile(|x, w| model(&model(x, w), w)));
+    assert_eq!(calls(&report), [("checkpoint", 6), ("off", 10)]);
+    policy.scope(|| {
+        for _ in 0..3 {
+            let report = profile(|x, w| (0..8).fold(x * 1, |x, _| block(&x, w)));
+            assert_eq!(calls(&report), [("checkpoint", 3), ("off", 5)]);
+        }
+    });
+}
+
+#[test]
+fn a_rule_overrides_an_attribute_and_idle_rules_are_reported() {
+    let _turn = exclusive();
+    let policy = rule("match = 'nothing'\nmode = 'swap'\n[[rule]]\nmatch = 'own'\nmode = 'off'");
+    let report = policy.scope(|| profile(|x, w| Region::checkpoint("own").run(|| layer(x, w))));
+    assert_eq!((report.regions()[0].mode, report.regions()[0].recomputed_bytes), ("off", 0));
+    assert!(report.to_string().contains("rule 1 `nothing` (policy:1) matched nothing"), "{report}");
+}
+
+#[test]
+fn a_scope_wins_over_install_and_that_over_the_environment() {
+    let mode = || remat::profile(|| Region::checkpoint("r").run(|| ())).1.regions()[0].mode;
+    if child::is_child() {
+        println!("modes: {}", mode());
+        rule("match = 'r'\nmode = 'exclude'").install();
+        let elsewhere = || std::thread::spawn(mode).join().unwrap();
+        return Policy::off().scope(|| println!("then: {} {}", mode(), elsewhere()));
+    }
+    let folder = tempfile::tempdir().unwrap();
+    let file = folder.path().join("a policy.toml");
+    std::fs::write(&file, "[[rule]]\nmatch = 'r'\nmode = 'swap'").unwrap();
+    for (value, expected) in
+        [(file.as_os_str(), "swap"), ("off".as_ref(), "off"), ("".as_ref(), "checkpoint")]
+    {
+        let text = child::text(child::command().env("REMAT_POLICY", value).output(), true);
+        assert!(text.contains(&format!("modes: {expected}\nthen: off exclude")), "{text}");
+    }
+}
+
+#[test]
+fn a_bad_policy_in_the_environment_stops_every_step() {
+    if child::is_child() {
+        let enter = || std::panic::catch_unwind(|| Region::named("r").run(|| ()));
+        return assert!(enter().is_err() && enter().is_err());
+    }
+    let folder = tempfile::tempdir().unwrap();
+    let file = folder.path().join("bad.toml");
+    let run = || child::text(child::command().env("REMAT_POLICY", &file).output(), true);
+    assert!(run().contains("bad.toml: cannot read the policy"));
+    std::fs::write(&file, "\nverfy = true").unwrap();
+    assert!(run().contains("bad.toml:2: unknown key `verfy`"));
+}
+
+#[test]
+fn verify_finds_a_write_through_an_earlier_pointer() {
+    let _turn = exclusive();
+    let step = |writes: bool| {
+        let (x, offset) =
+            (Tensor::randn([8], FLOAT).requires_grad_(true), Tensor::ones([8], FLOAT));
+        // SAFETY: `offset` outlives the alias.
+        let mut alias = unsafe { native::alias_through_pointer(&offset) };
+        let loss = Region::checkpoint("unlucky").run(|| (&x + &offset).sin().sum(Kind::Float));
+        if writes {
+            alias += 1;
+        }
+        loss.f_backward()
+    };
+    "verify = true".parse::<Policy>().unwrap().scope(|| {
+        let message = step(true).unwrap_err().to_string();
+        assert!(message.contains("`unlucky` (tests/tests/suite/policies.rs:"), "{message}");
+        assert!(message.contains("cannot recompute aten::add: `verify` found"), "{message}");
+        step(false).unwrap();
+    });
+}
