@@ -7,6 +7,10 @@ root=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
 source "$root/scripts/setup.sh"
 # shellcheck source=scripts/book.sh
 source "$root/scripts/book.sh"
+# shellcheck source=scripts/oldest.sh
+source "$root/scripts/oldest.sh"
+# shellcheck source=scripts/gpu.sh
+source "$root/scripts/gpu.sh"
 
 usage() {
   cat <<'USAGE'
@@ -16,6 +20,9 @@ Usage: ./x COMMAND [ARGS]
   test [ARGS]   Run every test; ARGS go to cargo test
   lint          Run rustfmt, clippy and rustdoc, with warnings denied
   bench [ARGS]  Measure remat against PyTorch (./x bench --help)
+  gpu [ARGS]    Run the tests and benchmarks on a CUDA device; ARGS: tests ..., or bench ...
+  gpu --pack    Build those into a folder that needs only Python's torch 2.11 to run
+  oldest [ARGS] Run the tests against tch 0.24 and libtorch 2.11
   book          Build the guide into book/book/
   package       Build both packages, and train a model in a new crate from them
   env           Print the export lines that plain cargo needs: eval "$(./x env)"
@@ -56,6 +63,11 @@ case $command in
   bench)
     set_up
     run_binary bench "$@"
+    ;;
+  gpu) run_on_gpu "$@" ;;
+  oldest)
+    use_oldest
+    in_workspace test "$@"
     ;;
   book) build_book ;;
   package) exec "$root/scripts/package.sh" ;;

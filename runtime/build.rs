@@ -27,7 +27,10 @@ fn build() -> Result<(), String> {
     // One translation unit: parsing libtorch's headers is most of the compile time.
     let out = PathBuf::from(variable("OUT_DIR").ok_or("cargo did not set OUT_DIR")?);
     let unit = out.join("shim.cpp");
-    let text: String = SOURCES.iter().map(|name| format!("#include \"{name}.cpp\"\n")).collect();
+    let storage = fs::read_to_string(include.join("c10/core/StorageImpl.h")).unwrap_or_default();
+    let trap = if storage.contains("set_materializer") { "trap" } else { "trap_by_flag" };
+    let sources = SOURCES.iter().chain([&trap]);
+    let text: String = sources.map(|name| format!("#include \"{name}.cpp\"\n")).collect();
     fs::write(&unit, text).map_err(|error| format!("cannot write {}: {error}", unit.display()))?;
 
     let abi = variable("LIBTORCH_CXX11_ABI").unwrap_or_else(|| "1".into());

@@ -120,6 +120,7 @@ bool remat_install(const Handlers* given) {
     TORCH_CHECK(&autograd::Engine::get_default_engine() == &autograd::Engine::get_base_engine(),
                 "another autograd engine is installed, as in a Python process");
     handlers = *given;
+    check_watch();
     install_recorder();
     autograd::set_default_engine_stub(&Engine::get);
   });

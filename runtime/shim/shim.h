@@ -122,6 +122,14 @@ bool is_parameter(const at::Tensor& tensor);
 bool is_borrowed(const StorageImpl& storage);
 Stream current_stream(c10::Device device);
 
+// The next mutable pointer to an armed storage calls `tripped`, and then disarms it.
+void arm(StorageImpl& storage);
+void disarm(StorageImpl& storage);
+bool is_armed(const StorageImpl& storage);
+void tripped(StorageImpl* storage);
+// Throws unless that works in this process.
+void check_watch();
+
 // While it lives, this thread's mutable pointers to the muted inputs go unreported.
 class Mute {
  public:

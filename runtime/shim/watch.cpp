@@ -1,5 +1,5 @@
 // The watch: one call into Rust just before anyone gets a mutable pointer to a storage.
-#include <c10/core/StorageImpl.h>
+#include <ATen/ops/empty.h>
 
 #include "shim.h"
 
@@ -8,28 +8,22 @@ namespace remat {
 namespace {
 
 thread_local Mute* innermost_mute = nullptr;
-thread_local bool arming = false;
-
-void tripped(StorageImpl* storage) {
-  if (!arming && !Mute::covers(storage)) handlers.before_write(storage);
-}
-
-void disarm(StorageImpl& storage) {
-  // The slot may hold a lazy clone's hook, which has to run rather than be cleared.
-  arming = true;
-  if (storage.has_materializer()) guarded([&] { storage.mutable_data(); });
-  arming = false;
-}
-
-void arm(StorageImpl& storage) {
-  disarm(storage);
-  // This throws only if another thread has armed it meanwhile.
-  guarded([&] { storage.set_materializer(&tripped); });
-}
 
 }  // namespace
 
-bool is_watched(const StorageImpl& storage) { return storage.has_materializer(); }
+void tripped(StorageImpl* storage) {
+  if (!Mute::covers(storage)) handlers.before_write(storage);
+}
+
+void check_watch() {
+  Unobserved unobserved;
+  const at::Tensor probe = at::empty({1}, at::TensorOptions(at::kCPU));
+  StorageImpl& storage = *probe.storage().unsafeGetStorageImpl();
+  arm(storage);
+  probe.fill_(1);
+  TORCH_CHECK(!is_armed(storage), "it cannot see writes to tensors; with this libtorch, remat has to be linked into "
+                                  "the program itself, not into a shared library");
+}
 
 bool is_borrowed(const StorageImpl& storage) { return storage.data_ptr().get_context() == nullptr && storage.nbytes() > 0; }
 
@@ -55,7 +49,7 @@ extern "C" {
 
 void remat_watch_arm(StorageImpl* storage) { arm(*storage); }
 void remat_watch_disarm(StorageImpl* storage) { disarm(*storage); }
-bool remat_storage_is_watched(const StorageImpl* storage) { return is_watched(*storage); }
+bool remat_storage_is_watched(const StorageImpl* storage) { return is_armed(*storage); }
 
 }  // extern "C"
 

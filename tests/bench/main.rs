@@ -21,6 +21,9 @@ struct Options {
     /// Where the models run.
     #[arg(long, default_value = "cpu", value_parser = ["cpu", "cuda"])]
     device: String,
+    /// Measure nothing: only say whether CUDA is loaded, and whether the device is there.
+    #[arg(long)]
+    check: bool,
     /// Only these workloads or networks, separated by commas.
     #[arg(long, value_delimiter = ',')]
     only: Vec<String>,
@@ -58,10 +61,14 @@ impl Options {
 
 fn main() -> Result<()> {
     let options = Options::parse();
-    ensure!(
-        options.target() == Target::Cpu || tch::Cuda::is_available(),
-        "there is no CUDA device here, or this libtorch has no CUDA"
-    );
+    let has_cuda = std::fs::read_to_string("/proc/self/maps")?.contains("libtorch_cuda.so");
+    let library = format!("libtorch_cuda is {}loaded", if has_cuda { "" } else { "not " });
+    let has_device = options.target() == Target::Cpu || tch::Cuda::is_available();
+    ensure!(has_device, "there is no CUDA device here ({library})");
+    if options.check {
+        println!("{library}; CUDA devices: {}", tch::Cuda::device_count());
+        return Ok(());
+    }
     tch::set_num_threads(options.threads);
     let is_all = options.sections.is_empty();
     for section in if is_all { Section::value_variants() } else { &options.sections } {
