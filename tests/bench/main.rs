@@ -24,7 +24,8 @@ struct Options {
     /// Measure nothing: only say whether CUDA is loaded, and whether the device is there.
     #[arg(long)]
     check: bool,
-    /// Only these workloads or networks, separated by commas.
+    /// Only these, separated by commas: workloads, networks, ways to swap, or the tables
+    /// blocks, planning, recording, idle and scaling.
     #[arg(long, value_delimiter = ',')]
     only: Vec<String>,
     /// About how long to time each workload, in seconds. Each step runs at least five times.

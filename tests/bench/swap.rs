@@ -19,8 +19,15 @@ pub fn run(options: &Options) -> Result<()> {
         ("checkpoint", each_block("mode = 'checkpoint'")),
         ("checkpoint with swap", each_block("mode = 'checkpoint'\ngroup = 'default'")),
     ];
-    let reports = ways.each_ref().map(|(_, policy)| subject.profile(policy));
-    let mut steps = ways.each_ref().map(|(_, policy)| subject.timed(policy.clone()));
+    // Under a memory cap, the plain step has to be left out.
+    let ways = Vec::from_iter(
+        ways.into_iter().filter(|(way, _)| options.wants(way) || options.wants(name)),
+    );
+    if ways.is_empty() {
+        return Ok(());
+    }
+    let reports = Vec::from_iter(ways.iter().map(|(_, policy)| subject.profile(policy)));
+    let mut steps = Vec::from_iter(ways.iter().map(|(_, policy)| subject.timed(policy.clone())));
     let times = in_turns(&mut steps, options.seconds)?;
     let row = |index: usize| {
         let (report, group) = (&reports[index], reports[index].groups().first());
@@ -33,7 +40,8 @@ pub fn run(options: &Options) -> Result<()> {
             group.map(|group| group.prefetch_misses.to_string()).unwrap_or_default(),
         ]
     };
-    let headings = ["", "peak, MiB", "step, ms", "of plain", "moved, MiB", "prefetch misses"];
+    let headings =
+        ["", "peak, MiB", "step, ms", "of the first row", "moved, MiB", "prefetch misses"];
     print_table(
         &format!("`{name}`, each block swapped"),
         headings,
@@ -41,10 +49,9 @@ pub fn run(options: &Options) -> Result<()> {
     );
 
     if options.target() == Target::Cuda {
-        let [(_, plain), (_, swap), ..] = ways;
         let pairs = [
-            Pair("plain".into(), plain, "plain".into()),
-            Pair("swap / save_on_cpu".into(), swap, "save_on_cpu".into()),
+            Pair("plain".into(), Policy::off(), "plain".into()),
+            Pair("swap / save_on_cpu".into(), each_block("mode = 'swap'"), "save_on_cpu".into()),
         ];
         let python = Python::start(&subject, options)?;
         compare(&format!("`{name}`, against save_on_cpu"), &subject, &python, &pairs, options)?;

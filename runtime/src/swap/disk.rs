@@ -11,7 +11,11 @@ use super::extents::{Extent, Extents, Room, aligned, parts};
 use super::group::Group;
 use super::transport::{Direction, Transfer, Transport};
 use crate::lock;
-use crate::sys::{Failure, Storage, Stream};
+use crate::sys::{self, Failure, Storage, Stream};
+
+/// Freed memory goes back to the system each time that this many bytes have moved. Doing so more
+/// often saves little more, and costs page faults.
+const RELEASE_AFTER: u64 = 64 << 20;
 
 pub(super) struct Disk {
     group: Arc<Group>,
@@ -132,7 +136,7 @@ fn describe(action: &str, dir: &Path, cause: &io::Error) -> Failure {
 
 /// Runs until the lane lets go of the file. Closing a large file is slow, so that happens here too.
 fn work(file: &File, jobs: &Receiver<Arc<Job>>) {
-    let mut written = 0;
+    let (mut written, mut moved) = (0, 0);
     for job in jobs {
         let Progress::Queued(buffer) = mem::replace(&mut *lock(&job.progress), Progress::Running)
         else {
@@ -153,6 +157,7 @@ fn work(file: &File, jobs: &Receiver<Arc<Job>>) {
         });
         let progress = match copied {
             Ok(()) => {
+                moved += buffer.bytes();
                 drop(buffer);
                 Progress::Done
             }
@@ -160,6 +165,10 @@ fn work(file: &File, jobs: &Receiver<Arc<Job>>) {
         };
         *lock(&job.progress) = progress;
         job.ended.notify_all();
+        if moved >= RELEASE_AFTER {
+            sys::release_free_pages();
+            moved = 0;
+        }
     }
 }
 

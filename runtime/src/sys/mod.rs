@@ -25,6 +25,18 @@ pub(crate) use tensor::TensorFacts;
 /// A failure's message. It becomes a C++ exception, and so one of tch's errors.
 pub(crate) type Failure = String;
 
+/// Gives the system back the pages of freed memory. glibc keeps those that lie between blocks in
+/// use, and graph nodes leave few gaps that a tensor fits in again.
+pub(crate) fn release_free_pages() {
+    #[cfg(target_env = "gnu")]
+    {
+        unsafe extern "C" {
+            safe fn malloc_trim(padding: usize) -> i32;
+        }
+        malloc_trim(0);
+    }
+}
+
 fn last_error() -> Failure {
     // SAFETY: the shim returns this thread's own string, which stays until its next failure.
     unsafe { CStr::from_ptr(ffi::remat_last_error()) }.to_string_lossy().into_owned()

@@ -155,7 +155,7 @@ fn resident_memory_falls_with_the_peak() {
             kibibytes("VmHWM:") - before
         });
         println!("resident KiB: {checkpointed} checkpointed, {swapped} swapped, {plain} plain");
-        return assert!(2 * checkpointed < plain && 3 * swapped < 2 * plain);
+        return assert!(2 * checkpointed < plain && 5 * swapped < 3 * plain);
     }
     println!("{}", child::text(child::command().output(), true));
 }
