@@ -59,19 +59,19 @@ Ambient Ambient::current(c10::DeviceType device) {
   };
 }
 
-void Ambient::restore(c10::DeviceType device) const {
+void Ambient::restore(const Ambient& present, c10::DeviceType device) const {
   c10::impl::_force_tls_local_dispatch_key_set(keys);
-  c10::GradMode::set_enabled(grad_mode);
-  at::autocast::set_autocast_dtype(at::kCPU, cpu_autocast);
-  if (has_own_autocast(device)) at::autocast::set_autocast_dtype(device, device_autocast);
-  // The rest belongs to the whole process, so it is written only where it differs.
+  if (present.grad_mode != grad_mode) c10::GradMode::set_enabled(grad_mode);
+  if (present.cpu_autocast != cpu_autocast) at::autocast::set_autocast_dtype(at::kCPU, cpu_autocast);
+  if (present.device_autocast != device_autocast) at::autocast::set_autocast_dtype(device, device_autocast);
+  // The rest belongs to the whole process.
   at::Context& context = at::globalContext();
-  if (at::get_num_threads() != threads) at::set_num_threads(threads);
-  if (context.userEnabledCuDNN() != cudnn) context.setUserEnabledCuDNN(cudnn);
-  if (context.benchmarkCuDNN() != cudnn_benchmark) context.setBenchmarkCuDNN(cudnn_benchmark);
-  if (context.deterministicCuDNN() != cudnn_deterministic) context.setDeterministicCuDNN(cudnn_deterministic);
-  if (context.userEnabledMkldnn() != mkldnn) context.setUserEnabledMkldnn(mkldnn);
-  if (context.deterministicAlgorithms() != deterministic) {
+  if (present.threads != threads) at::set_num_threads(threads);
+  if (present.cudnn != cudnn) context.setUserEnabledCuDNN(cudnn);
+  if (present.cudnn_benchmark != cudnn_benchmark) context.setBenchmarkCuDNN(cudnn_benchmark);
+  if (present.cudnn_deterministic != cudnn_deterministic) context.setDeterministicCuDNN(cudnn_deterministic);
+  if (present.mkldnn != mkldnn) context.setUserEnabledMkldnn(mkldnn);
+  if (present.deterministic != deterministic) {
     context.setDeterministicAlgorithms(deterministic, context.deterministicAlgorithmsWarnOnly());
   }
 }
@@ -79,14 +79,16 @@ void Ambient::restore(c10::DeviceType device) const {
 Call::Call(const c10::OperatorHandle& op, c10::DispatchKeySet keys, c10::ArrayRef<c10::IValue> arguments,
            c10::Device device)
     : op_(op), keys_(keys), device_(device.type()), ambient_(Ambient::current(device_)) {
+  // Some kernels choose their algorithm, or make a workspace, by whether an input requires a gradient.
+  const bool may_ask = !op.hasTag(at::Tag::pointwise);
   arguments_.reserve(arguments.size());
   for (size_t index = 0; index < arguments.size(); ++index) {
-    c10::IValue& kept = arguments_.emplace_back(arguments[index]);
+    const bool is_tensor = arguments[index].isTensor() && is_operand(arguments[index].toTensor());
+    c10::IValue& kept = is_tensor ? arguments_.emplace_back() : arguments_.emplace_back(arguments[index]);
     const size_t first = inputs_.size();
     for_each_tensor(arguments[index], [&](const at::Tensor& tensor, int32_t element) {
-      place(kept, element, inputs_.size() == first, at::Tensor());
-      inputs_.push_back(
-          {Geometry(*tensor.unsafeGetTensorImpl()), static_cast<uint16_t>(index), tensor.requires_grad(), element});
+      if (!is_tensor) place(kept, element, inputs_.size() == first, at::Tensor());
+      inputs_.emplace_back(*tensor.unsafeGetTensorImpl(), index, may_ask && tensor.requires_grad(), element);
     });
   }
 }
@@ -97,14 +99,16 @@ void Call::note_results(c10::ArrayRef<c10::IValue> results, std::unique_ptr<Draw
 }
 
 void Call::replay(StorageImpl* const* inputs, std::span<StorageImpl*> outputs) const {
-  torch::jit::Stack stack(arguments_.begin(), arguments_.end());
+  torch::jit::Stack stack;
+  // Room for a generator, or for more results than arguments.
+  stack.reserve(arguments_.size() + 2);
+  stack.assign(arguments_.begin(), arguments_.end());
   for (size_t index = 0; index < inputs_.size(); ++index) {
     const Input& input = inputs_[index];
     at::Tensor tensor = input.geometry.over(
         inputs[index] != nullptr
             ? share(inputs[index])
             : c10::Storage(c10::Storage::use_byte_size_t(), 0, c10::DataPtr(nullptr, input.geometry.device)));
-    // Some kernels make their workspace only for inputs that require a gradient.
     if (input.requires_grad) tensor.unsafeGetTensorImpl()->set_requires_grad(true);
     const bool first_of_list = index == 0 || inputs_[index - 1].argument != input.argument;
     place(stack[input.argument], input.element, first_of_list, std::move(tensor));
@@ -115,11 +119,11 @@ void Call::replay(StorageImpl* const* inputs, std::span<StorageImpl*> outputs) c
   const auto restore = c10::make_scope_exit([&] {
     replaying = false;
     at::autocast::set_autocast_cache_enabled(caching);
-    guarded([&] { present.restore(device_); });
+    guarded([&] { present.restore(ambient_, device_); });
   });
   replaying = true;
   at::autocast::set_autocast_cache_enabled(false);
-  ambient_.restore(device_);
+  ambient_.restore(present, device_);
   if (draw_) {
     draw_->replay(op_, keys_, stack);
   } else {

@@ -1,6 +1,8 @@
 // One recorded operator call: all that is needed to run it again, except its inputs' storages.
 #pragma once
 
+#include <ATen/core/MT19937RNGEngine.h>
+
 #include <span>
 
 #include "shim.h"
@@ -14,6 +16,22 @@ struct Randomness {
   uint32_t argument;
 };
 
+// Where a generator is in its sequence. For either method, the caller locks a shared generator.
+struct GeneratorState {
+  struct Cpu {
+    at::mt19937 engine;
+    std::optional<float> spare_float;
+    std::optional<double> spare_double;
+  };
+  std::unique_ptr<Cpu> cpu;
+  // On any other device.
+  at::Generator clone;
+
+  GeneratorState() = default;
+  explicit GeneratorState(const at::Generator& generator);
+  void restore(at::Generator generator) const;
+};
+
 // The generator that a call drew from, as it was before and after.
 class Draw {
  public:
@@ -24,9 +42,10 @@ class Draw {
 
  private:
   Randomness randomness_;
-  at::Generator before_;
+  GeneratorState before_;
   // Only for an operator that takes no generator.
-  at::Generator shared_, after_;
+  at::Generator shared_;
+  std::string after_;
 };
 
 // The state outside an operator's arguments that can change its result.
@@ -37,7 +56,8 @@ struct Ambient {
   bool grad_mode, cudnn, cudnn_benchmark, cudnn_deterministic, mkldnn, deterministic;
 
   static Ambient current(c10::DeviceType device);
-  void restore(c10::DeviceType device) const;
+  // Sets only what differs from `present`.
+  void restore(const Ambient& present, c10::DeviceType device) const;
 };
 
 class Call : public c10::intrusive_ptr_target {
@@ -55,6 +75,9 @@ class Call : public c10::intrusive_ptr_target {
     uint16_t argument;
     bool requires_grad;
     int32_t element;
+
+    Input(const c10::TensorImpl& tensor, size_t argument, bool requires_grad, int32_t element)
+        : geometry(tensor), argument(argument), requires_grad(requires_grad), element(element) {}
   };
 
   c10::OperatorHandle op_;

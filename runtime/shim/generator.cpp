@@ -1,7 +1,6 @@
-// Random operators. Generators are shared between threads, so a call draws from a private clone.
+// Random operators. Generators are shared between threads, so a call draws from a private one.
 #include <ATen/CPUGeneratorImpl.h>
 #include <ATen/Context.h>
-#include <ATen/ops/equal.h>
 #include <c10/util/ScopeExit.h>
 
 #include <mutex>
@@ -12,27 +11,29 @@ namespace remat {
 
 namespace {
 
-// The caller holds the lock of whichever generator is shared.
-void copy_state(at::Generator& target, const at::Generator& source) {
-  if (target.device().is_cpu()) {
-    auto *to = target.get<at::CPUGeneratorImpl>(), *from = source.get<at::CPUGeneratorImpl>();
-    to->set_engine(from->engine());
-    to->set_next_float_normal_sample(from->next_float_normal_sample());
-    to->set_next_double_normal_sample(from->next_double_normal_sample());
-  } else {
-    Unobserved unobserved;
-    target.set_state(source.get_state());
-  }
+// A generator that no other thread uses, in the given state. Making one for the CPU is slow.
+at::Generator private_generator(const GeneratorState& state) {
+  if (state.clone.defined()) return state.clone.clone();
+  thread_local const at::Generator reused = at::detail::createCPUGenerator();
+  state.restore(reused);
+  return reused;
 }
 
-at::Generator locked_clone(at::Generator generator) {
+GeneratorState locked_state(at::Generator generator) {
   std::lock_guard lock(generator.mutex());
-  return generator.clone();
+  return GeneratorState(generator);
 }
 
-void locked_copy_state(at::Generator target, const at::Generator& source) {
-  std::lock_guard lock(target.mutex());
-  copy_state(target, source);
+std::string locked_bytes(at::Generator generator) {
+  std::lock_guard lock(generator.mutex());
+  Unobserved unobserved;
+  const at::Tensor state = generator.get_state();
+  return {static_cast<const char*>(state.const_data_ptr()), state.nbytes()};
+}
+
+void locked_restore(at::Generator generator, const GeneratorState& state) {
+  std::lock_guard lock(generator.mutex());
+  state.restore(generator);
 }
 
 // The stack's entry for the generator, inserted if only the sibling overload has one.
@@ -43,15 +44,36 @@ c10::IValue& generator_entry(const c10::OperatorHandle& op, torch::jit::Stack& s
 
 }  // namespace
 
+GeneratorState::GeneratorState(const at::Generator& generator) {
+  if (!generator.device().is_cpu()) {
+    clone = generator.clone();
+    return;
+  }
+  auto* from = generator.get<at::CPUGeneratorImpl>();
+  cpu.reset(new Cpu{from->engine(), from->next_float_normal_sample(), from->next_double_normal_sample()});
+}
+
+void GeneratorState::restore(at::Generator generator) const {
+  if (!cpu) {
+    Unobserved unobserved;
+    generator.set_state(clone.get_state());
+    return;
+  }
+  auto* to = generator.get<at::CPUGeneratorImpl>();
+  to->set_engine(cpu->engine);
+  to->set_next_float_normal_sample(cpu->spare_float);
+  to->set_next_double_normal_sample(cpu->spare_double);
+}
+
 std::unique_ptr<Draw> Draw::record(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
                                    torch::jit::Stack& stack, Randomness randomness, c10::Device device) {
   auto draw = std::make_unique<Draw>();
   draw->randomness_ = randomness;
   if (randomness.overload == nullptr) {
     draw->shared_ = at::globalContext().defaultGenerator(device);
-    draw->before_ = locked_clone(draw->shared_);
+    draw->before_ = locked_state(draw->shared_);
     op.redispatchBoxed(keys, &stack);
-    draw->after_ = locked_clone(draw->shared_);
+    draw->after_ = locked_bytes(draw->shared_);
     return draw;
   }
   c10::IValue& entry = generator_entry(op, stack, randomness);
@@ -59,9 +81,9 @@ std::unique_ptr<Draw> Draw::record(const c10::OperatorHandle& op, c10::DispatchK
   at::Generator shared = given ? entry.toGenerator() : at::globalContext().defaultGenerator(device);
   // Held throughout, as the kernel itself would, so that no other thread gets the same numbers.
   std::lock_guard lock(shared.mutex());
-  draw->before_ = shared.clone();
-  const at::Generator own = shared.clone();
-  const auto publish = c10::make_scope_exit([&] { guarded([&] { copy_state(shared, own); }); });
+  draw->before_ = GeneratorState(shared);
+  const at::Generator own = private_generator(draw->before_);
+  const auto publish = c10::make_scope_exit([&] { guarded([&] { GeneratorState(own).restore(shared); }); });
   entry = own;
   randomness.overload->redispatchBoxed(keys, &stack);
   return draw;
@@ -69,16 +91,15 @@ std::unique_ptr<Draw> Draw::record(const c10::OperatorHandle& op, c10::DispatchK
 
 void Draw::replay(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::Stack& stack) const {
   if (randomness_.overload != nullptr) {
-    generator_entry(op, stack, randomness_) = before_.clone();
+    generator_entry(op, stack, randomness_) = private_generator(before_);
     randomness_.overload->redispatchBoxed(keys, &stack);
     return;
   }
-  const at::Generator present = locked_clone(shared_);
-  const auto restore = c10::make_scope_exit([&] { guarded([&] { locked_copy_state(shared_, present); }); });
-  locked_copy_state(shared_, before_);
+  const GeneratorState present = locked_state(shared_);
+  const auto restore = c10::make_scope_exit([&] { guarded([&] { locked_restore(shared_, present); }); });
+  locked_restore(shared_, before_);
   op.redispatchBoxed(keys, &stack);
-  Unobserved unobserved;
-  TORCH_CHECK(at::equal(locked_clone(shared_).get_state(), after_.get_state()),
+  TORCH_CHECK(locked_bytes(shared_) == after_,
               "another thread drew from the device's random generator at the same time; "
               "put this operator in #[exclude]");
 }

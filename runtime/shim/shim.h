@@ -143,13 +143,17 @@ class Mute {
   Mute* outer_;
 };
 
-// Calls visit(tensor, element) for each tensor in a value; element is -1 outside a list.
 // Wrapped numbers are not tensors here: they are constants of the call.
+inline bool is_operand(const at::Tensor& tensor) {
+  return tensor.defined() && !tensor.unsafeGetTensorImpl()->is_wrapped_number();
+}
+
+// Calls visit(tensor, element) for each operand in a value; element is -1 outside a list.
 template <class Visit>
 void for_each_tensor(const c10::IValue& value, Visit&& visit) {
   auto one = [&](const c10::IValue& item, int32_t element) {
     const at::Tensor& tensor = item.toTensor();
-    if (tensor.defined() && !tensor.unsafeGetTensorImpl()->is_wrapped_number()) visit(tensor, element);
+    if (is_operand(tensor)) visit(tensor, element);
   };
   if (value.isTensor()) {
     one(value, -1);

@@ -137,26 +137,46 @@ pub struct ValueInfo {
 
 impl ValueInfo {
     /// The operator that made it, such as `"aten::addmm"`, or `"input"` for a value from outside.
+    ///
+    /// ```
+    /// let is_wanted = |value: &remat::ValueInfo| value.operator() == "aten::gelu";
+    /// ```
     pub fn operator(&self) -> &str {
         self.operator.map_or("input", |operator| &operator.name)
     }
 
     /// Its shape as the operator returned it. A linear layer flattens the batch dimensions.
+    ///
+    /// ```
+    /// let is_wanted = |value: &remat::ValueInfo| value.shape().len() == 1;
+    /// ```
     pub fn shape(&self) -> &[i64] {
         &self.shape
     }
 
     /// The type of its elements.
+    ///
+    /// ```
+    /// let is_wanted = |value: &remat::ValueInfo| value.kind() == remat::tch::Kind::Bool;
+    /// ```
     pub fn kind(&self) -> Kind {
         self.kind
     }
 
     /// The size of its storage, which is what keeping it costs.
+    ///
+    /// ```
+    /// let is_wanted = |value: &remat::ValueInfo| value.bytes() < 4096;
+    /// ```
     pub fn bytes(&self) -> u64 {
         self.bytes
     }
 
     /// The name that [`tag`](crate::tag) last gave it.
+    ///
+    /// ```
+    /// let is_wanted = |value: &remat::ValueInfo| value.tag() == Some("scores");
+    /// ```
     pub fn tag(&self) -> Option<&str> {
         self.tags.last().map(|tag| &**tag)
     }

@@ -1,8 +1,10 @@
 //! Chooses the operators to run again for one saved value, and when to free what they make.
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use std::mem::replace;
 
 use super::{Graph, OpId, ScopeId, ValueId};
+
+type List = smallvec::SmallVec<[usize; 32]>;
 
 /// One step of a replay.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,6 +23,16 @@ pub(crate) struct Demand {
     pub sequence: u64,
 }
 
+/// What one slice notes about operators and values. It is blank again afterwards, and is kept so
+/// that a slice takes time by its own size, not by its graph's.
+#[derive(Default)]
+pub(crate) struct Notes {
+    is_chosen: Vec<bool>,
+    is_followed: Vec<bool>,
+    /// For each missing value that is read: the last operator to read it.
+    last_reader: Vec<Option<OpId>>,
+}
+
 /// The steps that make the demanded value from those that are available.
 ///
 /// Values that backward will ask for soon are left in place as they come by. A temporary that also
@@ -28,6 +40,7 @@ pub(crate) struct Demand {
 pub(crate) fn slice(
     graph: &Graph,
     demand: Demand,
+    notes: &mut Notes,
     mut is_available: impl FnMut(ValueId) -> bool,
 ) -> Vec<Step> {
     let is_ahead = |op: OpId| graph.ops[op].needs > 0 && !graph.ops[op].is_passed(demand.sequence);
@@ -38,27 +51,30 @@ pub(crate) fn slice(
         id == demand.value || (is_wanted && value.needs > 0)
     };
 
-    let mut chosen = Vec::new();
-    // For each missing value that is read: the last operator to read it.
-    let mut last_reader = FxHashMap::<ValueId, OpId>::default();
-    let (mut is_chosen, mut is_followed) = (FxHashSet::default(), FxHashSet::default());
-    let (mut missing, mut following) = (vec![demand.value], Vec::new());
+    let Notes { is_chosen, is_followed, last_reader } = notes;
+    is_chosen.resize(graph.ops.len(), false);
+    is_followed.resize(graph.ops.len(), false);
+    last_reader.resize(graph.values.len(), None);
+    let (mut chosen, mut followed) = (List::new(), List::new());
+    let (mut missing, mut following) = (List::from_elem(demand.value, 1), List::new());
     loop {
         if let Some(value) = missing.pop() {
-            let Some(op) = graph.values[value].producer.filter(|&op| is_chosen.insert(op)) else {
+            let Some(op) =
+                graph.values[value].producer.filter(|&op| !replace(&mut is_chosen[op], true))
+            else {
                 continue;
             };
             chosen.push(op);
             following.push(op);
             for input in graph.inputs(op).filter(|&input| !is_available(input)) {
-                let reader = last_reader.entry(input).or_insert(op);
-                *reader = op.max(*reader);
+                last_reader[input] = last_reader[input].max(Some(op));
                 missing.push(input);
             }
         } else if let Some(op) = following.pop() {
-            if !is_followed.insert(op) {
+            if replace(&mut is_followed[op], true) {
                 continue;
             }
+            followed.push(op);
             for output in graph.ops[op].outputs.clone().filter(|&output| !is_available(output)) {
                 if is_retained(output) {
                     missing.push(output);
@@ -71,18 +87,19 @@ pub(crate) fn slice(
         }
     }
 
+    followed.into_iter().for_each(|op| is_followed[op] = false);
     chosen.sort_unstable();
     let mut steps = Vec::with_capacity(2 * chosen.len());
     for op in chosen {
+        is_chosen[op] = false;
         steps.push(Step::Run(op));
         for output in graph.ops[op].outputs.clone() {
-            if !last_reader.contains_key(&output) && !is_retained(output) && !is_available(output) {
+            if last_reader[output].is_none() && !is_retained(output) && !is_available(output) {
                 steps.push(Step::Free(output));
             }
         }
         for input in graph.inputs(op) {
-            if last_reader.get(&input) == Some(&op) && !is_retained(input) {
-                last_reader.remove(&input);
+            if last_reader[input].take_if(|last| *last == op).is_some() && !is_retained(input) {
                 steps.push(Step::Free(input));
             }
         }
@@ -104,7 +121,9 @@ mod tests {
     }
 
     fn steps(graph: &Graph, value: ValueId, scope: ScopeId) -> Vec<Step> {
-        slice(graph, Demand { value, scope, sequence: 0 }, |v| graph.values[v].producer.is_none())
+        slice(graph, Demand { value, scope, sequence: 0 }, &mut Notes::default(), |v| {
+            graph.values[v].producer.is_none()
+        })
     }
 
     #[test]

@@ -1,5 +1,7 @@
 //! Finds the rule for each call that one thread makes.
 
+use std::rc::Rc;
+
 use rustc_hash::FxHashMap;
 
 use super::Policy;
@@ -10,14 +12,21 @@ const MAX_NAMES: usize = 4096;
 pub(crate) struct Matcher {
     pub policy: Policy,
     /// For each name seen, the rules whose pattern it fits.
-    candidates: FxHashMap<String, Vec<(usize, Fit)>>,
+    candidates: FxHashMap<String, Rc<[(usize, Fit)]>>,
+    /// The entry that was used last.
+    latest: (String, Option<Rc<[(usize, Fit)]>>),
     /// For each rule and depth: the enclosing call last seen there, and the calls counted in it.
     counts: FxHashMap<(usize, usize), (u64, u64)>,
 }
 
 impl Matcher {
     pub fn new(policy: Policy) -> Self {
-        Self { policy, candidates: FxHashMap::default(), counts: FxHashMap::default() }
+        Self {
+            policy,
+            candidates: FxHashMap::default(),
+            latest: Default::default(),
+            counts: FxHashMap::default(),
+        }
     }
 
     /// Whether any rule depends on how many calls came before.
@@ -39,17 +48,19 @@ impl Matcher {
         if rules.is_empty() {
             return None;
         }
-        let candidates = match self.candidates.get(name) {
-            Some(known) => known,
-            None => {
+        if self.latest.0 != name || self.latest.1.is_none() {
+            let known = self.candidates.get(name).cloned();
+            name.clone_into(&mut self.latest.0);
+            self.latest.1 = known.or_else(|| {
                 if self.candidates.len() >= MAX_NAMES {
                     self.candidates.clear();
                 }
                 let fits = rules.iter().map(|rule| rule.pattern.fit(name)).enumerate();
                 let fits = fits.filter_map(|(index, fit)| Some((index, fit?))).collect();
-                self.candidates.entry(name.to_owned()).or_insert(fits)
-            }
-        };
+                Some(self.candidates.entry(name.to_owned()).or_insert(fits).clone())
+            });
+        }
+        let candidates = self.latest.1.as_deref()?;
         let mut first = None;
         // A rule also counts the calls that an earlier one takes, so that all number them alike.
         for &(index, fit) in candidates {

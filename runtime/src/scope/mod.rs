@@ -125,19 +125,16 @@ fn activate(
 
 impl Drop for Guard {
     fn drop(&mut self) {
-        // One at a time, and outside the borrow: ending a region may run a `decide` callback.
         let pop = |stack: &RefCell<Stack>| {
-            stack.borrow_mut().entries.pop_if(|entry| entry.call >= self.call)
+            let entries = &mut stack.borrow_mut().entries;
+            let is_open = entries.iter().rev().any(|entry| entry.call == self.call);
+            entries.pop_if(|_| is_open)
         };
-        let is_open = |stack: &RefCell<Stack>| {
-            stack.borrow().entries.iter().rev().any(|entry| entry.call == self.call)
-        };
-        while STACK.try_with(is_open) == Ok(true) {
-            let entry = STACK.with(pop);
-            if entry.is_none_or(|entry| entry.call == self.call) {
-                break;
-            }
-        }
+        // One at a time, and outside the borrow: ending a region may run a `decide` callback.
+        while STACK
+            .try_with(pop)
+            .is_ok_and(|entry| entry.is_some_and(|entry| entry.call != self.call))
+        {}
     }
 }
 

@@ -257,8 +257,14 @@ impl State {
             if self.graph.values[old].producer.is_some() {
                 outcome.input(index, |facts| {
                     let Some(storage) = facts.storage() else { return };
-                    let Content { slot, ref info, .. } = self.store.contents[old];
-                    let content = Content { slot, info: info.clone(), ..Content::default() };
+                    let Content { slot, ref info, has_undefined_bytes, .. } =
+                        self.store.contents[old];
+                    let content = Content {
+                        slot,
+                        info: info.clone(),
+                        has_undefined_bytes,
+                        ..Content::default()
+                    };
                     let new = add(self, facts, &storage, content);
                     self.graph.values[new].overwrites = Some(old);
                     self.succeed(slot, new, &storage);
@@ -269,8 +275,15 @@ impl State {
         for (result, (facts, storage)) in with_storages(outcome.outputs()).enumerate() {
             if self.is_new(storage.id(), outcome) {
                 let info = self.describes.then(|| Arc::new(describe(facts, Some(operator))));
-                let value =
-                    add(self, facts, &storage, Content { result, info, ..Content::default() });
+                let has_undefined_bytes = (operator.has_scratch_results && result > 0)
+                    || elements(facts.shape()).saturating_mul(facts.item_bytes())
+                        < facts.storage_bytes();
+                let value = add(
+                    self,
+                    facts,
+                    &storage,
+                    Content { result, info, has_undefined_bytes, ..Content::default() },
+                );
                 let slot = self.add_slot(&storage, value);
                 self.watch(slot, &storage);
                 self.admit_to_budget(slot, &storage);

@@ -35,11 +35,13 @@ impl State {
     fn replay(&mut self, demand: Demand) -> Result<(), Failure> {
         // Values that the program still has are lent to the cache for the length of the replay.
         let mut lent = rustc_hash::FxHashMap::default();
-        let steps = slice(&self.graph, demand, |value| {
+        let mut notes = std::mem::take(&mut self.store.notes);
+        let steps = slice(&self.graph, demand, &mut notes, |value| {
             self.is_at_hand(value)
                 || lent.contains_key(&value)
                 || self.original(value).map(|original| lent.insert(value, original)).is_some()
         });
+        self.store.notes = notes;
         let lent: Vec<ValueId> = (lent.into_iter())
             .map(|(value, original)| {
                 self.store.contents[value].cached = Some(original);
@@ -67,9 +69,8 @@ impl State {
         for step in steps {
             if let Step::Run(op) = step {
                 let outputs = self.graph.ops[op].outputs.clone();
-                self.store
-                    .replayed
-                    .extend(outputs.filter(|&value| self.store.contents[value].cached.is_some()));
+                let Store { replayed, contents, .. } = &mut self.store;
+                replayed.extend(outputs.filter(|&value| contents[value].cached.is_some()));
             }
         }
         result
@@ -78,7 +79,7 @@ impl State {
     /// Drops what replays have left that no node from `sequence` on needs, or with `None` all of it.
     /// Returns whether there may be more to drop later.
     pub(super) fn drop_passed(&mut self, sequence: Option<u64>) -> bool {
-        while let Some(&value) = self.store.replayed.last() {
+        while let Some(&value) = self.store.replayed.peek() {
             let producer = self.graph.values[value].producer;
             if sequence
                 .zip(producer)
@@ -86,7 +87,10 @@ impl State {
             {
                 return true;
             }
-            self.store.let_go(value);
+            self.store.replayed.pop();
+            if producer.is_some() {
+                self.store.let_go(value);
+            }
         }
         false
     }
@@ -171,11 +175,9 @@ impl Store {
         value: ValueId,
         storage: &Storage,
     ) -> Result<Option<u64>, Failure> {
-        let operator = self.calls[op].operator;
-        if operator.is_uninitialised {
+        if self.calls[op].operator.is_uninitialised {
             storage.clear()?;
         }
-        let is_scratch = operator.has_scratch_results && self.contents[value].result > 0;
-        (!is_scratch).then(|| storage.checksum()).transpose()
+        (!self.contents[value].has_undefined_bytes).then(|| storage.checksum()).transpose()
     }
 }

@@ -1,6 +1,6 @@
 //! What a tape has for each value and operator of its graph.
 
-use std::collections::BTreeSet;
+use std::collections::BinaryHeap;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
@@ -8,6 +8,7 @@ use super::decide::{Route, Verdict};
 use super::slots::SlotId;
 use super::{Homes, Scope};
 use crate::graph::operators::Operator;
+use crate::graph::slice::Notes;
 use crate::graph::{Graph, ROOT_SCOPE, Room, ScopeId, ValueId};
 use crate::selector::ValueInfo;
 use crate::session::{Account, Charge};
@@ -49,6 +50,8 @@ pub(super) struct Content {
     pub reason: &'static str,
     pub verdict: Option<Verdict>,
     pub checksum: Option<u64>,
+    /// Its storage has padding or scratch space, whose bytes may differ from run to run.
+    pub has_undefined_bytes: bool,
     pub was_dropped: bool,
     /// Under a budget: the nodes that are expected to need it.
     pub savers: Option<RangeInclusive<u64>>,
@@ -68,8 +71,9 @@ pub(super) struct Store {
     pub contents: Vec<Content>,
     pub calls: Vec<Recorded>,
     pub scopes: Vec<Scope>,
-    /// What replays have left behind, without a budget.
-    pub replayed: BTreeSet<ValueId>,
+    /// What replays have left behind, without a budget. Some of it may have gone since.
+    pub replayed: BinaryHeap<ValueId>,
+    pub notes: Notes,
     pub route: Option<Route>,
     pub homes: Homes,
     pub verify: bool,
@@ -83,7 +87,8 @@ impl Store {
             contents: Vec::with_capacity(room.values),
             calls: Vec::with_capacity(room.ops),
             scopes: vec![root],
-            replayed: BTreeSet::new(),
+            replayed: BinaryHeap::new(),
+            notes: Notes::default(),
             route,
             homes: Homes::default(),
             verify,
@@ -119,7 +124,6 @@ impl Store {
     pub fn let_go(&mut self, value: ValueId) {
         let content = &mut self.contents[value];
         (content.held, content.cached, content.charge) = (None, None, None);
-        self.replayed.remove(&value);
     }
 
     /// A value that is cached or held, ready for use.

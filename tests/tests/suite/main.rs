@@ -5,6 +5,7 @@ mod budgets;
 mod child;
 mod control_flow;
 mod models;
+mod operator_sample;
 mod operators;
 mod overlaps;
 mod policies;

@@ -47,6 +47,21 @@ fn keeping_matmuls_and_attention_reruns_none_and_still_saves() {
     assert!(10 * kept.peak_bytes() < 8 * plain.peak_bytes(), "{plain}\n{kept}");
 }
 
+#[test]
+fn the_number_of_threads_changes_before_backward() {
+    let _turn = exclusive();
+    let run = |region: Option<&Region>| {
+        let model = Workload { depth: 2, ..RES }.build(Target::Cpu);
+        tch::set_num_threads(3);
+        let loss = model.forward(|_| region);
+        tch::set_num_threads(2);
+        loss.backward();
+        assert_eq!(tch::get_num_threads(), 2);
+        workloads::observe(&model.store)
+    };
+    assert_eq!(difference(&run(None), &run(Some(&Region::checkpoint("block")))), None);
+}
+
 fn check_family<M: ModuleT>(side: i64, build: fn(&Path, i64) -> M) {
     let _turn = exclusive();
     let program = |case: &Case| {
