@@ -215,7 +215,7 @@ pub fn assert_equal(target: Target, way: Way, policy: &Policy, program: impl Fn(
 /// Asserts that `program` gives the plain run's bits in every way, and that each way saves memory.
 #[track_caller]
 pub fn check_on(targets: &[Target], program: impl Fn(&Case)) {
-    let _turn = crate::target::exclusive();
+    crate::target::take_turn();
     for &target in targets {
         for way in Way::ALL {
             let report = assert_equal(target, way, &swap_everything("in_flight = 0"), &program);

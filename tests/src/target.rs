@@ -22,19 +22,21 @@ pub enum Target {
 }
 
 /// Waits for this test's turn with libtorch's global state, and resets that.
-pub fn exclusive() -> MutexGuard<'static, ()> {
+///
+/// The turn lasts until the test's thread ends, since its swap buffers go only then.
+pub fn take_turn() {
     static TURN: Mutex<()> = Mutex::new(());
-    let turn = match Target::accelerator() {
+    thread_local!(static OWN: MutexGuard<'static, ()> = TURN.lock().unwrap_or_else(PoisonError::into_inner));
+    OWN.with(|_| ());
+    match Target::accelerator() {
         Target::Cuda => {
             Cuda::cudnn_set_benchmark(false);
             native::use_deterministic_cudnn();
-            TURN.lock().unwrap_or_else(PoisonError::into_inner)
         }
-        _ => sim::exclusive(),
-    };
+        _ => sim::reset(),
+    }
     tch::set_num_threads(1);
     tch::manual_seed(0);
-    turn
 }
 
 impl Target {
@@ -82,6 +84,11 @@ impl Target {
             Self::Cuda => native::scale_through_blob(tensor, factor),
             _ => sim::scale_through_pointer(tensor, factor),
         }
+    }
+
+    /// The bytes allocated on the device, where they can be told.
+    pub fn allocated(self) -> i64 {
+        if self == Self::Simulated { sim::memory(0).current } else { 0 }
     }
 
     /// The races and uses of freed memory that the device has seen.

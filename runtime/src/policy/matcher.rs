@@ -9,12 +9,15 @@ use super::pattern::Fit;
 
 const MAX_NAMES: usize = 4096;
 
+/// The rules whose pattern a name fits.
+type Candidates = Rc<[(usize, Fit)]>;
+
 pub(crate) struct Matcher {
     pub policy: Policy,
-    /// For each name seen, the rules whose pattern it fits.
-    candidates: FxHashMap<String, Rc<[(usize, Fit)]>>,
+    /// For each name seen.
+    candidates: FxHashMap<String, Candidates>,
     /// The entry that was used last.
-    latest: (String, Option<Rc<[(usize, Fit)]>>),
+    latest: (String, Option<Candidates>),
     /// For each rule and depth: the enclosing call last seen there, and the calls counted in it.
     counts: FxHashMap<(usize, usize), (u64, u64)>,
 }

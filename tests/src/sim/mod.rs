@@ -6,15 +6,17 @@
 //! them a write, an allocation or a free, must be ordered by an event or a synchronisation:
 //! otherwise [`take_violations`] reports them, even if the numbers came out right.
 //!
-//! The device is one piece of global state, so tests take turns through [`exclusive`]. tch has no
+//! The device is one piece of global state, so tests take turns through [`take_turn`]. tch has no
 //! name for it: never use the [`tch::Device`] of a tensor that is on it. Make tensors with
 //! [`to_device`] or the `*_like` methods, and read them with `to_device(Device::Cpu)`.
+//!
+//! [`take_turn`]: crate::target::take_turn
 
 mod stream;
 
 use std::ffi::{CStr, c_char, c_void};
 use std::ptr;
-use std::sync::{Mutex, MutexGuard, Once, PoisonError};
+use std::sync::Once;
 
 use tch::Tensor;
 use tch::nn::VarStore;
@@ -53,17 +55,6 @@ unsafe extern "C" {
 pub fn init() {
     static REGISTERED: Once = Once::new();
     REGISTERED.call_once(|| sim_init().check());
-}
-
-/// Waits for this test's turn with libtorch's global state, then calls [`reset`].
-///
-/// Seeding the CPU seeds the devices too, so tests that only use the CPU need a turn as well.
-pub fn exclusive() -> MutexGuard<'static, ()> {
-    static TURN: Mutex<()> = Mutex::new(());
-    // A failed test leaves nothing behind that `reset` does not clear.
-    let turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
-    reset();
-    turn
 }
 
 /// Finishes all work, then clears lags, faults, violations, counters and peaks.

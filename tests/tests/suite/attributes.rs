@@ -2,7 +2,7 @@
 
 use remat::{Decision, Region, RegionReport, Report, ValueInfo, checkpoint, exclude, swap};
 use remat_tests::oracle::{Case, Way, difference, swap_everything};
-use remat_tests::target::{Target, exclusive};
+use remat_tests::target::{Target, take_turn};
 use tch::nn::{self, Module};
 use tch::{Device, Tensor};
 
@@ -39,7 +39,7 @@ impl Block {
 
 #[test]
 fn when_switches_a_checkpoint() {
-    let _turn = exclusive();
+    take_turn();
     let [on, off] = [true, false].map(|train| profile(|x, w| Block.forward(x, w, train)));
     let (on, off) = (&on.regions()[0], &off.regions()[0]);
     assert_eq!(
@@ -65,7 +65,7 @@ fn keep_selects_by_family_operator_and_tag() {
     fn by_name(x: &Tensor, weight: &Tensor) -> Tensor {
         body(x, weight)
     }
-    let _turn = exclusive();
+    take_turn();
     let (family, name) = (profile(by_family), profile(by_name));
     assert_eq!((counts(&family.regions()[0]), family.regions()[0].matmuls_rerun), ([2, 2, 0], 0));
     assert_eq!((counts(&name.regions()[0]), name.regions()[0].name.as_str()), ([3, 1, 0], "named"));
@@ -87,7 +87,7 @@ fn decide_is_asked_before_keep_and_sees_the_value() {
         remat::tag(&first, "first");
         first.sin().matmul(weight).sin()
     }
-    let _turn = exclusive();
+    take_turn();
     assert_eq!(profile(forward).regions()[0].matmuls_rerun, 1);
 }
 
@@ -101,7 +101,7 @@ fn two_excludes_in_a_row_hold_nothing_between_them() {
     fn forward(x: &Tensor, _: &Tensor) -> Tensor {
         shift(&shift(&(x * 2))).sin().cos()
     }
-    let _turn = exclusive();
+    take_turn();
     let report = profile(forward);
     let kept: u64 = report.regions().iter().map(|row| row.kept_bytes).sum();
     assert_eq!((kept, report.regions()[0].operators_rerun), (VALUE, 1), "{report}");
@@ -121,7 +121,7 @@ fn swap_attributes_reach_their_groups() {
     fn around(x: &Tensor, weight: &Tensor) -> Tensor {
         Block.forward(x, weight, true)
     }
-    let _turn = exclusive();
+    take_turn();
     let run = |block: fn(&Tensor, &Tensor) -> Tensor| {
         let chain = |x: &Tensor, w: &Tensor| (0..6).fold(x * 1, |x, _| block(&x, w));
         swap_everything("in_flight = 0\n[group.other]\nmin_size = 0\nin_flight = 0")
@@ -139,7 +139,7 @@ fn swap_attributes_reach_their_groups() {
 
 #[test]
 fn wrappers_keep_variable_names_and_save_memory() {
-    let _turn = exclusive();
+    take_turn();
     let store = nn::VarStore::new(Device::Cpu);
     let linear = |name| nn::linear(store.root() / name, 32, 32, Default::default());
     let wrapped = Region::checkpoint("a").wrap(nn::seq().add(linear("a")).add_fn(Tensor::sin));
@@ -155,7 +155,7 @@ fn wrappers_keep_variable_names_and_save_memory() {
 
 #[test]
 fn checkpoint_blocks_groups_blocks_and_rejects_bad_sizes() {
-    let _turn = exclusive();
+    take_turn();
     let calls = |size| {
         let report = profile(|x, w| {
             let step = |scale: &f64, (a, b): (Tensor, Tensor)| (layer(&(b * *scale), w), a);

@@ -4,7 +4,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use remat::{Decision, Region};
 use remat_tests::oracle::{Case, Way, check, swap_everything};
-use remat_tests::target::{FLOAT, Target, exclusive};
+use remat_tests::target::{FLOAT, Target, take_turn};
 use tch::{Kind, TchError, Tensor};
 
 use crate::side_effects::layer;
@@ -88,7 +88,7 @@ fn a_panic_in_decide_names_the_region_and_spares_later_steps() {
 
 #[test]
 fn only_the_pass_with_gradients_records() {
-    let _turn = exclusive();
+    take_turn();
     let program = |case: &Case| {
         let (mut x, weight) = (case.randn(&[4, 8]), case.weight(&[8, 8]));
         let ((), report) = remat::profile(|| {
@@ -106,7 +106,7 @@ fn only_the_pass_with_gradients_records() {
 
 #[test]
 fn memory_is_flat_over_steps_with_an_unused_branch() {
-    let _turn = exclusive();
+    take_turn();
     for (target, way) in Target::all().into_iter().flat_map(|t| Way::ALL.map(|way| (t, way))) {
         let program = |case: &Case| {
             let (x, weight) = (case.randn(&[64, 64]), case.weight(&[64, 64]));
@@ -130,7 +130,7 @@ fn memory_is_flat_over_steps_with_an_unused_branch() {
 
 #[test]
 fn a_region_of_100_000_operators_needs_no_deep_stack() {
-    let _turn = exclusive();
+    take_turn();
     let step = |way: Way, runs_backward: bool| {
         let x = Tensor::linspace(0, 1, 4, FLOAT).requires_grad_(true);
         let chain = || (0..100_000).fold(x.detach(), |y, _| y.sin());

@@ -1,7 +1,7 @@
 //! A wide sample of operators. Each must give the plain bits, and hold no more than it has to.
 
 use remat_tests::oracle::{Case, Way, assert_equal, swap_everything};
-use remat_tests::target::{FLOAT, Target, exclusive};
+use remat_tests::target::{FLOAT, Target, take_turn};
 use tch::{Device, IndexOp, Kind, Reduction, Tensor};
 
 const NONE: Option<&Tensor> = None;
@@ -38,7 +38,7 @@ fn recurrent_weights(y: &Tensor, gates: i64) -> [Tensor; 2] {
 
 /// The operators whose runs hold something besides the region's inputs.
 fn holders(sample: &[(&'static str, Operator)]) -> Vec<&'static str> {
-    let _turn = exclusive();
+    take_turn();
     let policy = swap_everything("in_flight = 0");
     let holds = |&&(name, operator): &&(&str, Operator)| {
         println!("{name}");

@@ -1,7 +1,7 @@
 //! Operators and tensors that need care.
 
 use remat_tests::oracle::{Way, assert_equal, check, check_on, swap_everything};
-use remat_tests::target::{FLOAT, Target, exclusive};
+use remat_tests::target::{FLOAT, Target, take_turn};
 use tch::{Device, Kind, Reduction, Tensor};
 
 use crate::side_effects::layer;
@@ -25,7 +25,7 @@ fn an_excluded_matmul_is_followed_by_a_write_in_place() {
         case.backward(case.region(|| case.exclude(|| x.matmul(&weight)).relu_().sin().cos()));
     };
     check(program);
-    let _turn = exclusive();
+    take_turn();
     let report = assert_equal(Target::Cpu, Way::Checkpoint, &swap_everything(""), program);
     assert!(report.regions().iter().all(|region| region.matmuls_rerun == 0), "{report}");
 }

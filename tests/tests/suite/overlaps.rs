@@ -4,7 +4,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use remat::{Policy, Region, Report, check_overlap, checkpoint};
 use remat_tests::oracle::swap_everything;
-use remat_tests::target::exclusive;
+use remat_tests::target::take_turn;
 use tch::Tensor;
 use tch::nn::Module;
 
@@ -86,7 +86,7 @@ fn assert_overlap(report: &Report, outer: &str, inner: &str) {
 
 #[test]
 fn each_form_that_the_compiler_misses_is_found() {
-    let _turn = exclusive();
+    take_turn();
     let forms = [
         Model::through_an_intermediate,
         Model::through_dyn,
@@ -109,7 +109,7 @@ fn each_form_that_the_compiler_misses_is_found() {
 
 #[test]
 fn each_cell_of_the_table_keeps_the_gradients() {
-    let _turn = exclusive();
+    take_turn();
     let kinds = |name| {
         [Region::checkpoint(name), Region::swap(name), Region::exclude(name), Region::named(name)]
     };
@@ -129,7 +129,7 @@ fn each_cell_of_the_table_keeps_the_gradients() {
 
 #[test]
 fn a_helper_shared_by_siblings_is_no_overlap() {
-    let _turn = exclusive();
+    take_turn();
     let [first, second] = [Region::checkpoint("first"), Region::checkpoint("second")];
     assert!(
         profile(|x, w| second.run(|| layer(&(x + 1), w)) + first.run(|| layer(x, w)))
@@ -152,7 +152,7 @@ fn standard_error_gets_one_warning_for_each_pair() {
 
 #[test]
 fn a_policy_makes_an_overlap_fatal() {
-    let _turn = exclusive();
+    take_turn();
     let policy: Policy = "on_overlap = 'panic'".parse().unwrap();
     let overlap = || policy.scope(|| Model(Block).through_dyn(&Tensor::from(1.0)));
     let message =
@@ -163,7 +163,7 @@ fn a_policy_makes_an_overlap_fatal() {
 
 #[test]
 fn two_levels_hold_less_than_one() {
-    let _turn = exclusive();
+    take_turn();
     let peak = |outer: Region, inner: Region| {
         let stage = |x: Tensor, w: &Tensor| (0..8).fold(x, |x, _| inner.run(|| layer(&x, w)));
         profile(|x, w| (0..8).fold(x * 1, |x, _| outer.run(|| stage(x, w)))).peak_bytes()

@@ -2,7 +2,7 @@
 
 use remat::{Policy, Region, Report};
 use remat_tests::native;
-use remat_tests::target::{FLOAT, exclusive};
+use remat_tests::target::{FLOAT, take_turn};
 use tch::{Kind, Tensor};
 
 use crate::attributes::profile;
@@ -34,7 +34,7 @@ fn calls(report: &Report) -> Vec<(&str, u64)> {
 
 #[test]
 fn the_version_1_fixture_still_means_the_same() {
-    let _turn = exclusive();
+    take_turn();
     let report = version_1().scope(|| profile(model));
     let expected = [("checkpoint", 2), ("swap", 3), ("checkpoint", 1), ("exclude", 1), ("off", 1)];
     assert_eq!(calls(&report), expected);
@@ -45,7 +45,7 @@ fn the_version_1_fixture_still_means_the_same() {
 
 #[test]
 fn calls_are_counted_within_the_enclosing_call_or_the_step() {
-    let _turn = exclusive();
+    take_turn();
     let policy = rule("match = 'block'\ncalls = '0..3'\nmode = 'checkpoint'");
     let report = policy.scope(|| profile(|x, w| model(&model(x, w), w)));
     assert_eq!(calls(&report), [("checkpoint", 6), ("off", 10)]);
@@ -59,7 +59,7 @@ fn calls_are_counted_within_the_enclosing_call_or_the_step() {
 
 #[test]
 fn a_rule_overrides_an_attribute_and_idle_rules_are_reported() {
-    let _turn = exclusive();
+    take_turn();
     let policy = rule("match = 'nothing'\nmode = 'swap'\n[[rule]]\nmatch = 'own'\nmode = 'off'");
     let report = policy.scope(|| profile(|x, w| Region::checkpoint("own").run(|| layer(x, w))));
     assert_eq!((report.regions()[0].mode, report.regions()[0].recomputed_bytes), ("off", 0));
@@ -102,7 +102,7 @@ fn a_bad_policy_in_the_environment_stops_every_step() {
 
 #[test]
 fn verify_finds_a_write_through_an_earlier_pointer() {
-    let _turn = exclusive();
+    take_turn();
     let step = |writes: bool| {
         let (x, offset) =
             (Tensor::randn([8], FLOAT).requires_grad_(true), Tensor::ones([8], FLOAT));

@@ -2,7 +2,7 @@
 
 use remat_tests::oracle::{Case, Way, difference, swap_everything};
 use remat_tests::programs::{self, Mix};
-use remat_tests::target::{Target, exclusive};
+use remat_tests::target::{Target, take_turn};
 
 fn seeds() -> std::ops::Range<u64> {
     let text = std::env::var("REMAT_TEST_SEEDS").unwrap_or_else(|_| "0..300".into());
@@ -11,15 +11,16 @@ fn seeds() -> std::ops::Range<u64> {
 }
 
 fn check(mix: Mix) {
-    let _turn = exclusive();
+    take_turn();
     let policies = ["", "in_flight = 0", "in_flight = 0\nprefetch = 0"].map(swap_everything);
     let mut failures = Vec::new();
     for target in Target::all() {
         let (mut saving, mut profiled) = (0, 0);
         for seed in seeds() {
             let run = |way| Case::run(target, way, |case| programs::run(case, mix, seed));
+            let before = target.allocated();
             let expected = run(Way::Plain);
-            let is_sound = target.take_violations().is_empty();
+            let is_sound = target.take_violations().is_empty() && target.allocated() == before;
             let actual = policies[seed as usize % 3].scope(|| {
                 if seed % 2 == 1 {
                     return run(Way::Checkpoint);
@@ -31,7 +32,8 @@ fn check(mix: Mix) {
                         as u64;
                 actual
             });
-            let violation = target.take_violations().pop().filter(|_| is_sound);
+            let leak = || (target.allocated() > before).then(|| "memory has leaked".into());
+            let violation = target.take_violations().pop().or_else(leak).filter(|_| is_sound);
             let fault = difference(&expected, &actual).or(violation);
             failures.extend(fault.map(|fault| format!("seed {seed} on {target:?}: {fault}")));
         }

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use remat_tests::native::{self, Generator};
 use remat_tests::oracle::{Case, Way, check, check_on, swap_everything};
-use remat_tests::target::{FLOAT, Target, exclusive};
+use remat_tests::target::{FLOAT, Target, take_turn};
 use tch::nn::{self, RNN};
 use tch::{Kind, Tensor};
 
@@ -77,7 +77,7 @@ fn every_kind_of_random_factory_repeats() {
 
 #[test]
 fn another_thread_draws_throughout() {
-    let _turn = exclusive();
+    take_turn();
     let is_done = AtomicBool::new(false);
     let mut wrong = Vec::new();
     std::thread::scope(|scope| {

@@ -1,7 +1,7 @@
 //! The report as text, JSON and SVG.
 
 use remat::{Region, Report, Selector};
-use remat_tests::target::{FLOAT, exclusive};
+use remat_tests::target::{FLOAT, take_turn};
 use serde_json::Value;
 use tch::{Kind, Tensor};
 
@@ -26,7 +26,7 @@ fn fields(value: &Value, path: &str) -> Vec<String> {
 
 #[test]
 fn json_has_every_field_of_the_version_1_fixture() {
-    let _turn = exclusive();
+    take_turn();
     let policy = "[[rule]]\nmatch = 'nothing'\nmode = 'off'".parse::<remat::Policy>().unwrap();
     let overlap = || Region::checkpoint("outer").run(|| Region::swap("inner").run(|| ()));
     let ((), report) = remat::profile(|| {
@@ -46,7 +46,7 @@ fn json_has_every_field_of_the_version_1_fixture() {
 
 #[test]
 fn the_text_says_what_is_held_and_why() {
-    let _turn = exclusive();
+    take_turn();
     let region = Region::checkpoint("block").keep([Selector::Matmul, Selector::Conv]);
     let text = profile(|x, w| region.run(|| layer(x, w))).to_string();
     let row = text.lines().find(|line| line.starts_with("aten::mm")).unwrap();
@@ -58,7 +58,7 @@ fn the_text_says_what_is_held_and_why() {
 
 #[test]
 fn the_timeline_follows_a_budget() {
-    let _turn = exclusive();
+    take_turn();
     let region = Region::checkpoint("whole").budget(12 * VALUE);
     let report = profile(|x, w| region.run(|| model(x, w)));
     let json = json(&report);
@@ -75,7 +75,7 @@ fn the_timeline_follows_a_budget() {
 
 #[test]
 fn names_stay_text() {
-    let _turn = exclusive();
+    take_turn();
     let name = "<b>&\"'\\é]]>";
     let report = profile(|x, w| Region::checkpoint(format!("{name}\u{1}")).run(|| layer(x, w)));
     assert_eq!(json(&report)["regions"][0]["name"], format!("{name}\u{1}"));

@@ -6,7 +6,7 @@ use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 use remat_tests::native;
 use remat_tests::oracle::{Case, Way, check, check_on, swap_everything};
-use remat_tests::target::{Target, exclusive};
+use remat_tests::target::{Target, take_turn};
 use tch::{Kind, Tensor, nn};
 
 /// Saves two values of its own.
@@ -154,7 +154,7 @@ fn a_mask_is_changed_in_ways_that_versions_miss() {
 
 #[test]
 fn changing_a_saved_value_or_a_weight_is_an_error_that_names_the_region() {
-    let _turn = exclusive();
+    take_turn();
     for (target, way) in Target::all().into_iter().flat_map(|t| Way::ALL.map(|way| (t, way))) {
         for changes_weight in [false, true] {
             let fail = |way| {

@@ -11,7 +11,7 @@ use tch::{Device, Kind, Reduction, Tensor};
 const FLOAT: (Kind, Device) = (Kind::Float, Device::Cpu);
 
 fn on_fresh_device(test: impl FnOnce()) {
-    let _turn = sim::exclusive();
+    remat_tests::target::take_turn();
     sim::manual_seed(0);
     test();
     sim::synchronize();

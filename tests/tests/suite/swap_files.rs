@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use remat::{Policy, Report};
 use remat_tests::oracle::{Case, Way, assert_equal, swap_everything};
-use remat_tests::target::{Target, exclusive};
+use remat_tests::target::{Target, take_turn};
 use remat_tests::workloads::{SDPA, Workload};
 
 use crate::child;
@@ -32,7 +32,8 @@ fn open_files(process: &str, dir: &Path) -> Vec<PathBuf> {
 
 #[test]
 fn files_have_no_name_are_private_and_go_with_the_graph() {
-    let (_turn, dir) = (exclusive(), tempfile::tempdir().unwrap());
+    take_turn();
+    let dir = tempfile::tempdir().unwrap();
     let program = |case: &Case| {
         let never_unpacked = chain(case, &case.weight(&[64, 64]));
         let [file] = &open_files("self", dir.path())[..] else { panic!("expected one file") };
@@ -51,7 +52,7 @@ fn files_have_no_name_are_private_and_go_with_the_graph() {
 
 #[test]
 fn a_missing_or_read_only_directory_leaves_values_in_memory() {
-    let _turn = exclusive();
+    take_turn();
     // Not even root can make a file in /sys.
     for dir in ["/no/such/directory", "/sys"] {
         let report = check(&policy_in(dir.as_ref()));
@@ -63,7 +64,7 @@ fn a_missing_or_read_only_directory_leaves_values_in_memory() {
 #[test]
 fn a_full_disk_leaves_values_in_memory_with_one_warning() {
     if child::is_child() {
-        let _turn = exclusive();
+        take_turn();
         let limit = libc::rlimit { rlim_cur: 100_000, rlim_max: 100_000 };
         // SAFETY: ignoring a signal installs no handler, and the limit outlives the call.
         unsafe {
@@ -81,7 +82,8 @@ fn a_full_disk_leaves_values_in_memory_with_one_warning() {
 
 #[test]
 fn a_truncated_file_is_an_error_that_names_the_region() {
-    let (_turn, dir) = (exclusive(), tempfile::tempdir().unwrap());
+    take_turn();
+    let dir = tempfile::tempdir().unwrap();
     let program = |case: &Case| {
         let loss = case.loss(chain(case, &case.weight(&[64, 64])));
         let file = File::options().write(true).open(&open_files("self", dir.path())[0]);
@@ -102,7 +104,7 @@ fn no_file_outlives_a_killed_process() {
             println!("\nswapped");
             std::io::stdin().read_line(&mut String::new()).unwrap();
         };
-        let _turn = exclusive();
+        take_turn();
         return drop(
             swap_everything("in_flight = 0").scope(|| Case::run(Target::Cpu, Way::Swap, program)),
         );
@@ -120,7 +122,7 @@ fn no_file_outlives_a_killed_process() {
 #[test]
 fn two_processes_share_a_directory_and_a_group_name() {
     if child::is_child() {
-        let _turn = exclusive();
+        take_turn();
         return (0..10)
             .for_each(|_| assert!(check(&swap_everything("")).groups()[0].bytes_moved > 0));
     }
@@ -133,7 +135,7 @@ fn two_processes_share_a_directory_and_a_group_name() {
 
 #[test]
 fn a_tmpfs_gets_a_warning() {
-    let _turn = exclusive();
+    take_turn();
     let report = check(&policy_in("/dev/shm".as_ref()));
     assert!(report.warnings()[0].contains("saves no memory"), "{report}");
 }
@@ -141,7 +143,7 @@ fn a_tmpfs_gets_a_warning() {
 #[test]
 fn resident_memory_falls_with_the_peak() {
     if child::is_child() {
-        let _turn = exclusive();
+        take_turn();
         let kibibytes = |key: &str| -> i64 {
             let status = fs::read_to_string("/proc/self/status").unwrap();
             let line = status.lines().find_map(|line| line.strip_prefix(key)).unwrap();

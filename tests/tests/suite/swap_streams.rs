@@ -3,7 +3,7 @@
 use remat::Region;
 use remat_tests::oracle::{Case, Way, assert_equal, difference, swap_everything};
 use remat_tests::sim::{self, Role, Wait};
-use remat_tests::target::{Target, exclusive};
+use remat_tests::target::{Target, take_turn};
 
 use crate::side_effects::layer;
 use crate::swapping::{SMALL, chain};
@@ -15,7 +15,7 @@ fn program(case: &Case) {
 fn check(prepare: impl Fn(), program: impl Fn(&Case)) {
     for way in [Way::Swap, Way::CheckpointSwap] {
         for settings in ["", "in_flight = 0", "in_flight = \"1GiB\"", "prefetch = 0"] {
-            let _turn = exclusive();
+            take_turn();
             prepare();
             let report = assert_equal(Target::Simulated, way, &swap_everything(settings), &program);
             assert!(report.groups()[0].bytes_moved > 0, "{report}");
@@ -56,7 +56,7 @@ fn the_model_spans_two_devices() {
 
 #[test]
 fn a_steady_step_never_makes_the_host_wait() {
-    let _turn = exclusive();
+    take_turn();
     let (model, region) = (SMALL.build(Target::Simulated), Region::swap("block"));
     swap_everything("").scope(|| {
         model.step(Some(&region));
@@ -71,7 +71,7 @@ fn a_steady_step_never_makes_the_host_wait() {
 
 #[test]
 fn values_that_are_never_unpacked_give_their_room_back() {
-    let _turn = exclusive();
+    take_turn();
     let (model, region) = (SMALL.build(Target::Simulated), Region::swap("block"));
     let idle = sim::memory(0).current;
     swap_everything("in_flight = 0").scope(|| {
@@ -84,7 +84,7 @@ fn values_that_are_never_unpacked_give_their_room_back() {
 
 #[test]
 fn a_failed_pinned_allocation_leaves_values_in_place() {
-    let _turn = exclusive();
+    take_turn();
     sim::fail_pinned_allocations(true);
     let report = assert_equal(Target::Simulated, Way::Swap, &swap_everything(""), program);
     assert_eq!((report.groups()[0].bytes_moved, report.warnings().len()), (0, 1));
@@ -101,7 +101,7 @@ fn removing_any_one_wait_is_caught() {
     };
     let policy = swap_everything("in_flight = 0\nprefetch = 0");
     let is_sound = |skipped: Option<(Wait, u64)>| {
-        let _turn = exclusive();
+        take_turn();
         let expected = Case::run(Target::Simulated, Way::Plain, program);
         sim::slow_down(Role::Side);
         skipped.inspect(|&(kind, nth)| sim::skip_nth_wait(kind, nth));

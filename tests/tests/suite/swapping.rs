@@ -2,7 +2,7 @@
 
 use remat::{Decision, GroupReport, Region, Report, Selector};
 use remat_tests::oracle::{Case, Way, assert_equal, swap_everything};
-use remat_tests::target::{Target, exclusive};
+use remat_tests::target::{Target, take_turn};
 use remat_tests::workloads::{GPT, SDPA, Workload};
 use tch::Tensor;
 
@@ -14,7 +14,7 @@ pub const SMALL: Workload = Workload { input: &[2, 32, 32], ..GPT };
 
 /// Checks a program under swap on both targets, and shows `then` each report.
 fn check(settings: &str, program: impl Fn(&Case), then: impl Fn(&GroupReport, &Report)) {
-    let _turn = exclusive();
+    take_turn();
     for target in Target::all() {
         let report = assert_equal(target, Way::Swap, &swap_everything(settings), &program);
         then(&report.groups()[0], &report);
@@ -66,7 +66,7 @@ fn a_value_is_saved_changed_and_saved_again() {
         drop(x);
         case.backward(early + late);
     };
-    let _turn = exclusive();
+    take_turn();
     for target in Target::all() {
         for way in [Way::Swap, Way::CheckpointSwap] {
             let report = assert_equal(target, way, &swap_everything("in_flight = 0"), program);
@@ -166,7 +166,7 @@ fn host_bytes_stay_near_what_is_used_as_sizes_change() {
 
 #[test]
 fn only_decide_and_exclude_choose_what_moves() {
-    let _turn = exclusive();
+    take_turn();
     let tagged = || [Selector::Tag("wanted".into())];
     let is_gelu = |value: &remat::ValueInfo| value.operator() == "aten::gelu";
     let regions = [
@@ -202,7 +202,7 @@ fn only_decide_and_exclude_choose_what_moves() {
 
 #[test]
 fn small_values_stay_by_default() {
-    let _turn = exclusive();
+    take_turn();
     let report = measure(SMALL, Target::Cpu, |model| model.step(Some(&Region::swap("block"))));
     assert_eq!(report.groups()[0].bytes_moved, 0);
     assert!(report.to_string().contains("`block`") && report.to_string().contains("saves nothing"));
@@ -210,7 +210,7 @@ fn small_values_stay_by_default() {
 
 #[test]
 fn default_settings_hold_a_third_of_the_plain_peak() {
-    let _turn = exclusive();
+    take_turn();
     let plain = measure(SDPA, Target::Cpu, |model| model.step(None));
     let swapped = measure(SDPA, Target::Cpu, |model| model.step(Some(&Region::swap("block"))));
     assert!(3 * swapped.peak_bytes() <= plain.peak_bytes(), "{plain}\n{swapped}");
@@ -219,7 +219,7 @@ fn default_settings_hold_a_third_of_the_plain_peak() {
 
 #[test]
 fn a_checkpoint_with_swap_has_a_peak_that_is_flat_in_depth() {
-    let _turn = exclusive();
+    take_turn();
     let region = Region::checkpoint("block").group("default");
     for target in Target::all() {
         let [shallow, deep] = [12, 120].map(|depth| {
@@ -232,7 +232,7 @@ fn a_checkpoint_with_swap_has_a_peak_that_is_flat_in_depth() {
 
 #[test]
 fn a_steady_step_neither_misses_nor_allocates() {
-    let _turn = exclusive();
+    take_turn();
     let (model, region) = (SMALL.build(Target::accelerator()), Region::swap("block"));
     let plain = remat::profile(|| model.step(None)).1;
     swap_everything("").scope(|| {
