@@ -15,6 +15,8 @@ use crate::{Options, print_table};
 
 thread_local!(static ALLOCATIONS: Cell<u64> = const { Cell::new(0) });
 
+type Operator = fn(&Tensor) -> Tensor;
+
 struct Counting;
 
 // SAFETY: the system allocator does all the work.
@@ -54,7 +56,7 @@ pub fn run(options: &Options) {
     }
 }
 
-fn chain(operators: usize, operator: fn(&Tensor) -> Tensor) -> Tensor {
+fn chain(operators: usize, operator: Operator) -> Tensor {
     let start = Tensor::ones([8], FLOAT).requires_grad_(true);
     (0..operators).fold(start, |x, _| operator(&x)).sum(Kind::Float)
 }
@@ -66,7 +68,7 @@ fn medians(mut steps: Vec<Timed>, total_seconds: f64) -> Vec<f64> {
 
 fn recording(total_seconds: f64) {
     const OPERATORS: usize = 100;
-    let row = |(name, operator): (&str, fn(&Tensor) -> Tensor)| {
+    let row = |(name, operator): (&str, Operator)| {
         let forward = |region: Region| -> Timed {
             Box::new(move || {
                 let mut graph = None;
@@ -78,7 +80,7 @@ fn recording(total_seconds: f64) {
         let [plain, recorded] = [0, 1].map(|index| times[index] * 1e6 / OPERATORS as f64);
         [name.to_owned(), format!("{plain:.2}"), format!("{:.2}", recorded - plain)]
     };
-    let operators: [(&str, fn(&Tensor) -> Tensor); 2] = [
+    let operators: [(&str, Operator); 2] = [
         ("`x + x`, which saves nothing", |x| x + x),
         ("`x.sin()`, which saves its input", Tensor::sin),
     ];

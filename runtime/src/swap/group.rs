@@ -1,6 +1,5 @@
 //! Swap groups, and the lanes that each thread has in them.
 
-use std::cell::RefCell;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, Weak};
@@ -22,17 +21,27 @@ struct OwnLane {
     lane: Arc<Mutex<Lane>>,
 }
 
-thread_local!(static OWN_LANES: RefCell<Vec<OwnLane>> = const { RefCell::new(Vec::new()) });
+type OwnLanes = Arc<Mutex<Vec<OwnLane>>>;
+
+thread_local!(static OWN_LANES: OwnLanes = Arc::default());
+
+/// A group, with the lanes of the thread that entered the region. Backward may send values too,
+/// from another thread.
+#[derive(Clone)]
+pub(crate) struct Outlet {
+    group: Arc<Group>,
+    lanes: OwnLanes,
+}
 
 /// A name with its settings. All its lanes share one `host_limit`.
-pub(crate) struct Group {
+pub(super) struct Group {
     pub(super) name: String,
     pub(super) settings: GroupSettings,
     host_bytes: AtomicU64,
 }
 
 impl Group {
-    pub fn new(name: &str, mut settings: GroupSettings) -> Arc<Self> {
+    fn new(name: &str, mut settings: GroupSettings) -> Arc<Self> {
         let from_environment = || std::env::var_os("REMAT_SWAP_DIR").filter(|dir| !dir.is_empty());
         settings.dir = settings.dir.or_else(|| from_environment().map(PathBuf::from));
         let mut groups = lock(&GROUPS);
@@ -43,45 +52,6 @@ impl Group {
                 Arc::new(Self { name: name.into(), settings, host_bytes: AtomicU64::new(0) });
             groups.push(Arc::downgrade(&group));
             group
-        })
-    }
-
-    pub fn name(&self) -> &str {
-        &self.name
-    }
-
-    /// Smaller values stay.
-    pub fn min_size(&self) -> u64 {
-        self.settings.min_size.unwrap_or(DEFAULT_MIN_SIZE).max(1)
-    }
-
-    /// Sends off the values of this thread's earlier calls.
-    pub fn call_begins(self: &Arc<Self>) {
-        OWN_LANES.with_borrow(|lanes| {
-            for own in lanes.iter().filter(|own| Arc::ptr_eq(&own.group, self)) {
-                lock(&own.lane).depart();
-            }
-        });
-    }
-
-    pub(super) fn lane(self: &Arc<Self>, device: Device) -> Arc<Mutex<Lane>> {
-        OWN_LANES.with_borrow_mut(|lanes| {
-            let is_wanted = |own: &&OwnLane| Arc::ptr_eq(&own.group, self) && own.device == device;
-            if let Some(own) = lanes.iter().find(is_wanted) {
-                return own.lane.clone();
-            }
-            // The settings have changed. The old lane's buffers go with its last stash.
-            lanes.retain(|own| {
-                own.group.name != self.name
-                    || own.device != device
-                    || Arc::strong_count(&own.lane) > 1
-            });
-            let lane = Arc::new(Mutex::new(Lane::new(self.clone(), device)));
-            let mut all = lock(&ALL_LANES);
-            all.retain(|lane| lane.strong_count() > 0);
-            all.push(Arc::downgrade(&lane));
-            lanes.push(OwnLane { group: self.clone(), device, lane: lane.clone() });
-            lane
         })
     }
 
@@ -102,6 +72,46 @@ impl Group {
 
     pub(super) fn give_back(&self, bytes: u64) {
         self.host_bytes.fetch_sub(bytes, Ordering::Relaxed);
+    }
+}
+
+impl Outlet {
+    pub fn new(name: &str, settings: GroupSettings) -> Self {
+        Self { group: Group::new(name, settings), lanes: OWN_LANES.with(Arc::clone) }
+    }
+
+    pub fn name(&self) -> &str {
+        &self.group.name
+    }
+
+    /// Smaller values stay.
+    pub fn min_size(&self) -> u64 {
+        self.group.settings.min_size.unwrap_or(DEFAULT_MIN_SIZE).max(1)
+    }
+
+    /// Sends off the values of earlier calls.
+    pub fn call_begins(&self) {
+        for own in lock(&self.lanes).iter().filter(|own| Arc::ptr_eq(&own.group, &self.group)) {
+            lock(&own.lane).depart();
+        }
+    }
+
+    pub(super) fn lane(&self, device: Device) -> Arc<Mutex<Lane>> {
+        let (group, mut lanes) = (&self.group, lock(&self.lanes));
+        let is_wanted = |own: &&OwnLane| Arc::ptr_eq(&own.group, group) && own.device == device;
+        if let Some(own) = lanes.iter().find(is_wanted) {
+            return own.lane.clone();
+        }
+        // The settings have changed. The old lane's buffers go with its last stash.
+        lanes.retain(|own| {
+            own.group.name != group.name || own.device != device || Arc::strong_count(&own.lane) > 1
+        });
+        let lane = Arc::new(Mutex::new(Lane::new(group.clone(), device)));
+        let mut all = lock(&ALL_LANES);
+        all.retain(|lane| lane.strong_count() > 0);
+        all.push(Arc::downgrade(&lane));
+        lanes.push(OwnLane { group: group.clone(), device, lane: lane.clone() });
+        lane
     }
 }
 

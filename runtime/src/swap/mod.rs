@@ -17,7 +17,7 @@ mod transport;
 use std::ops::RangeInclusive;
 use std::sync::{Arc, Mutex, Weak};
 
-pub(crate) use group::{Group, pass_begins, pass_ends};
+pub(crate) use group::{Outlet, pass_begins, pass_ends};
 use lane::{ItemId, Lane};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
@@ -50,7 +50,7 @@ pub(crate) struct Stash {
 
 impl Stash {
     /// The value leaves at the group's next call, or later if something else still uses it then.
-    pub fn new(group: &Arc<Group>, storage: Storage, ticket: Ticket) -> Arc<Self> {
+    pub fn new(group: &Outlet, storage: Storage, ticket: Ticket) -> Arc<Self> {
         let known = lock(&STASHES).get(&storage.id()).and_then(Weak::upgrade);
         let Some(stash) = known else {
             return Self::in_lane(group.lane(ticket.stream.device), storage, ticket);

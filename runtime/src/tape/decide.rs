@@ -1,7 +1,6 @@
 //! Asks `keep`, `only` and `decide` about values. No lock is held while a callback runs.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::Arc;
 
 use super::frame::{self, Frame};
 use super::slots::describe;
@@ -12,7 +11,7 @@ use crate::graph::operators::Operator;
 use crate::selector::{Decision, Selector, ValueInfo};
 use crate::session::warn_once;
 use crate::spec::Mode;
-use crate::swap::Group;
+use crate::swap::Outlet;
 use crate::sys::{Failure, Storage, TensorFacts};
 
 /// What the checkpoints around a value's operator said about it.
@@ -33,7 +32,7 @@ pub(super) struct Undecided {
 /// Where a tape's held values go when its region ends.
 #[derive(Clone)]
 pub(super) struct Route {
-    pub group: Arc<Group>,
+    pub group: Outlet,
     /// False if the group takes only what `decide` sends there.
     pub takes_all: bool,
     /// The regions with `decide` or `only`, innermost first.
@@ -127,7 +126,7 @@ impl Frame {
 }
 
 impl Route {
-    pub fn new(group: Arc<Group>, takes_all: bool) -> Self {
+    pub fn new(group: Outlet, takes_all: bool) -> Self {
         Self { group, takes_all, filters: Vec::new() }
     }
 

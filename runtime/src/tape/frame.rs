@@ -11,7 +11,7 @@ use crate::plan::Limits;
 use crate::policy::Policy;
 use crate::session::{Account, warn_once};
 use crate::spec::{DEFAULT_GROUP, Mode, Spec};
-use crate::swap::Group;
+use crate::swap::Outlet;
 use crate::sys;
 
 thread_local!(static CURRENT: RefCell<Option<Rc<Frame>>> = const { RefCell::new(None) });
@@ -132,7 +132,7 @@ impl Request {
         own.into_iter().chain(outer.iter().cloned()).collect()
     }
 
-    fn group(&self, name: &str) -> Arc<Group> {
+    fn group(&self, name: &str) -> Outlet {
         let settings = self.policy.as_ref().and_then(|policy| policy.0.groups.get(name));
         let mut settings = settings.cloned().unwrap_or_default();
         if let Some(budget) =
@@ -143,7 +143,7 @@ impl Request {
                 *window = Some(window.map_or(share, |given| given.min(share)));
             }
         }
-        Group::new(name, settings)
+        Outlet::new(name, settings)
     }
 
     /// Where the values that this region holds go. `around` is the swap that it is in.
