@@ -29,7 +29,9 @@ fn build() -> Result<(), String> {
     let unit = out.join("shim.cpp");
     let storage = fs::read_to_string(include.join("c10/core/StorageImpl.h")).unwrap_or_default();
     let trap = if storage.contains("set_materializer") { "trap" } else { "trap_by_flag" };
-    let sources = SOURCES.iter().chain([&trap]);
+    let library = PathBuf::from(variable("DEP_TCH_LIBTORCH_LIB").unwrap_or_default());
+    let cuda = library.join("libtorch_cuda.so").exists().then_some("keep_cuda");
+    let sources = SOURCES.iter().copied().chain([trap]).chain(cuda);
     let text: String = sources.map(|name| format!("#include \"{name}.cpp\"\n")).collect();
     fs::write(&unit, text).map_err(|error| format!("cannot write {}: {error}", unit.display()))?;
 
@@ -47,6 +49,8 @@ fn build() -> Result<(), String> {
         .include(include.join("torch/csrc/api/include"))
         .include(include)
         .file(unit)
+        // `keep_cuda.cpp` must be linked even if the program has no region.
+        .link_lib_modifier("+whole-archive")
         .try_compile("remat_shim")
         .map_err(|error| format!("remat's C++ shim did not compile: {error}"))
 }

@@ -39,7 +39,9 @@ train() {
   env -u LD_LIBRARY_PATH "$binary"
 }
 
-needs_libtorch() { [[ $(readelf --dynamic "$binary") == *'[libtorch.so]'* ]]; }
+keeps_cuda() {
+  [[ ! -e $LIBTORCH/lib/libtorch_cuda.so || $(readelf --dynamic "$binary") == *libtorch_cuda.so* ]]
+}
 
 say "== Packaging"
 rm -rf "$scratch" "$CARGO_TARGET_DIR/package"
@@ -63,7 +65,7 @@ snippet rust,no_run >build.rs
 
 use_packages 'remat = { path = "../remat" }'
 train "from the packages"
-needs_libtorch || fail "the guide's build.rs did not keep libtorch.so in the binary"
+keeps_cuda || fail "the linker has dropped libtorch_cuda.so"
 
 tch_version=$(cargo pkgid tch)
 use_packages 'renamed = { package = "remat", path = "../remat" }' "tch = \"${tch_version##*@}\""

@@ -31,10 +31,6 @@ fn main() {
         .include(include)
         .files(SOURCES.iter().map(|name| format!("native/{name}.cpp")))
         .compile("remat_tests_native");
-
-    // No symbol refers to libtorch itself, so the linker would drop it, and CUDA with it.
-    println!("cargo::rustc-link-arg=-Wl,--no-as-needed");
-    println!("cargo::rustc-link-arg=-ltorch");
 }
 
 fn variable(name: &str) -> Option<String> {
