@@ -5,6 +5,7 @@ import json
 import os
 import sys
 import time
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -189,6 +190,7 @@ def fingerprint(model: Model) -> tuple[float, float]:
 def main() -> None:
     # Keeps the profiler's notices out of the tables, and a compile's time free of earlier runs.
     os.environ["KINETO_LOG_LEVEL"] = "6"
+    warnings.filterwarnings("ignore", "dynamo_pgo force disabled")
     torch.compiler.config.force_disable_caches = True
     request = json.loads(input())
     torch.set_num_threads(request["threads"])

@@ -31,6 +31,7 @@ pub fn compare(
         let (peak, (their_peak, their_matmuls)) = (ours[index].peak_bytes(), theirs[index]);
         let matmuls: u64 = ours[index].regions().iter().map(|region| region.matmuls_rerun).sum();
         let added = [0, 1].map(|side| times[2 * index + side].minus(&times[side]));
+        let least = [0, 1].map(|side| times[2 * index + side].least() - times[side].least());
         let unless_baseline = |text: String| if index == 0 { String::new() } else { text };
         [
             pairs[index].0.clone(),
@@ -39,10 +40,20 @@ pub fn compare(
             format!("{} / {}", times[2 * index], times[2 * index + 1]),
             unless_baseline(format!("{} / {}", added[0], added[1])),
             unless_baseline(format!("{:.2}", added[0].median() / added[1].median())),
+            unless_baseline(format!("{:.1} / {:.1}", least[0] * 1e3, least[1] * 1e3)),
+            unless_baseline(format!("{:.2}", least[0] / least[1])),
         ]
     };
-    let headings =
-        ["remat / PyTorch", "peak, MiB", "matmuls rerun", "step, ms", "added, ms", "added, ratio"];
+    let headings = [
+        "remat / PyTorch",
+        "peak, MiB",
+        "matmuls rerun",
+        "step, ms",
+        "added, ms",
+        "ratio",
+        "added to the least, ms",
+        "ratio",
+    ];
     print_table(title, headings, (0..pairs.len()).map(row).collect());
     Ok(())
 }

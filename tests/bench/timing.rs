@@ -50,6 +50,10 @@ impl Samples {
         sorted[((sorted.len() - 1) as f64 * share).round() as usize]
     }
 
+    pub fn least(&self) -> f64 {
+        self.quantile(0.0)
+    }
+
     pub fn median(&self) -> f64 {
         self.quantile(0.5)
     }

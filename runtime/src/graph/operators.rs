@@ -165,6 +165,8 @@ pub(crate) struct Operator {
     /// It is known to write only to the arguments in `written`.
     pub is_trusted: bool,
     pub is_uninitialised: bool,
+    /// It fills its first argument with random zeros and ones.
+    pub draws_a_mask: bool,
     pub has_scratch_results: bool,
     /// It needs the one hook of its input's storage for itself.
     pub takes_the_watch: bool,
@@ -224,6 +226,7 @@ impl Operator {
             makes_tensors: schema.makes_tensors && !is(UNDECLARED_VIEWS),
             reads_only_geometry: is(GEOMETRY_READERS) && !schema.overload.starts_with("Tensor"),
             is_trusted: own_name.is_some() && (is_known || is(BATCH_NORMS)),
+            draws_a_mask: base == "bernoulli_",
             is_uninitialised: is(UNINITIALISED),
             has_scratch_results: is(SCRATCH_MAKERS) || family == Family::Attention,
             takes_the_watch: base == "_lazy_clone",

@@ -11,6 +11,8 @@ use crate::graph::{Graph, OpId, ValueId};
 const MAX_FORWARDS: u64 = 10;
 /// With a swap group, this share of the budget is for values on their way.
 const IN_TRANSIT_SHARE: u64 = 8;
+/// At most this share of the budget is for masks held as bits, which cannot be dropped.
+const ASIDE_SHARE: u64 = 32;
 
 /// Carries out the decisions: on tensors, or only by counting.
 pub(crate) trait Machine {
@@ -67,8 +69,9 @@ pub(crate) struct Memory {
     /// The budget, or more once that has proved too small.
     limit: u64,
     used: u64,
-    /// Bytes besides values: gradients, and a share for swapping.
+    /// Bytes besides values: gradients, masks held as bits, and a share for swapping.
     reserve: u64,
+    aside: u64,
     in_transit: u64,
     pub peak: u64,
     /// The cost of what has run again or been swapped.
@@ -91,6 +94,7 @@ impl Memory {
             limit: limits.budget,
             used: 0,
             reserve: 0,
+            aside: 0,
             in_transit: 0,
             peak: 0,
             added_cost: 0,
@@ -160,8 +164,16 @@ impl Memory {
         }
     }
 
+    pub fn can_set_aside(&self, bytes: u64) -> bool {
+        self.aside + bytes <= self.limits.budget / ASIDE_SHARE
+    }
+
+    pub fn set_aside(&mut self, bytes: u64) {
+        self.aside += bytes;
+    }
+
     fn total(&self, extra: u64) -> u64 {
-        self.used.saturating_add(self.reserve + self.in_transit).saturating_add(extra)
+        self.used.saturating_add(self.reserve + self.aside + self.in_transit).saturating_add(extra)
     }
 
     /// Drops values until `bytes` more fit, or none is left to drop.

@@ -55,6 +55,7 @@ pub(super) fn simulate(call: &Call, limits: Limits, tactics: &Tactics) -> Outcom
             }
             Event::Arrive(value) => memory.arrive(&graph, value),
             Event::LetGo(value, wish) => memory.let_go(&graph, value, wish, machine),
+            Event::SetAside(bytes) => memory.set_aside(bytes),
             Event::End(step) => memory.occupy(&graph, trace.steps[step].workspace, machine),
         }
     }

@@ -13,6 +13,8 @@ pub(crate) enum Event {
     Begin(usize),
     Arrive(ValueId),
     LetGo(ValueId, Wish),
+    /// These bytes, which are no value, count for the rest of the call.
+    SetAside(u64),
     /// The operator of this step has run.
     End(usize),
 }

@@ -2,6 +2,7 @@
 
 mod ffi;
 mod hooks;
+mod mask;
 mod meter;
 mod operator;
 mod storage;
@@ -16,6 +17,7 @@ pub(crate) use ffi::{
     remat_set_recording as set_recording,
 };
 pub(crate) use hooks::{Hooks, Pass, Saved, current_pass, install};
+pub(crate) use mask::Mask;
 pub(crate) use meter::{Meter, Reading, accelerators};
 pub(crate) use operator::{Call, Invocation, Outcome};
 pub(crate) use storage::{Storage, StorageId, StorageRef, WeakStorage};

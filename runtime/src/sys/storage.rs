@@ -136,11 +136,8 @@ impl Storage {
     pub fn clear(&self) -> Result<(), Failure> {
         let bytes = self.bytes();
         let zeros = Self::allocate(Device::CPU, bytes)?;
-        let (start, length) = zeros.host_span(&(0..bytes));
-        if length > 0 {
-            // SAFETY: the span lies within `zeros`, which nothing else refers to.
-            unsafe { start.write_bytes(0, length) };
-        }
+        // SAFETY: nothing else has the new storage.
+        unsafe { zeros.host_bytes_mut(&(0..bytes)) }.fill(0);
         self.copy(0, &zeros, 0..bytes, true)
     }
 
@@ -163,15 +160,21 @@ impl Storage {
 
     /// Fills part of a storage that no tensor uses yet.
     pub fn read_from(&self, part: Range<u64>, file: &File, position: u64) -> io::Result<()> {
-        let (start, length) = self.host_span(&part);
-        if length == 0 {
-            return Ok(());
-        }
-        // SAFETY: the span lies within the storage, and nothing else reads it until this returns.
-        file.read_exact_at(unsafe { std::slice::from_raw_parts_mut(start, length) }, position)
+        // SAFETY: nothing else reads it until this returns.
+        file.read_exact_at(unsafe { self.host_bytes_mut(&part) }, position)
     }
 
-    fn host_bytes(&self, part: &Range<u64>) -> &[u8] {
+    /// # Safety
+    ///
+    /// Nothing else uses that part while the result lives.
+    #[allow(clippy::mut_from_ref, reason = "a storage is a shared handle to its memory")]
+    pub(super) unsafe fn host_bytes_mut(&self, part: &Range<u64>) -> &mut [u8] {
+        let (start, length) = self.host_span(part);
+        // SAFETY: the span lies within the storage, and the caller has it to itself.
+        if length == 0 { &mut [] } else { unsafe { std::slice::from_raw_parts_mut(start, length) } }
+    }
+
+    pub(super) fn host_bytes(&self, part: &Range<u64>) -> &[u8] {
         let (start, length) = self.host_span(part);
         // SAFETY: the span lies within the storage, and remat reads only what nothing is writing.
         unsafe { super::array(start, length) }

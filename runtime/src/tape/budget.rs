@@ -186,6 +186,13 @@ impl State {
         budget.arrive(&self.graph, slot, value);
     }
 
+    pub(super) fn set_aside_in_budget(&mut self, bytes: u64) {
+        if let Some(budget) = &mut self.budget {
+            budget.trace.events.push(Event::SetAside(bytes));
+            budget.memory.set_aside(bytes);
+        }
+    }
+
     pub(super) fn after_step(&mut self, operator: &Operator, op: Option<OpId>) {
         let Some(budget) = &mut self.budget else { return };
         let index = budget.trace.steps.len() - 1;

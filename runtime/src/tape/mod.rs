@@ -7,6 +7,7 @@ mod budget;
 mod close;
 mod decide;
 mod frame;
+mod masks;
 mod passes;
 mod record;
 mod replay;
@@ -118,7 +119,7 @@ impl State {
     fn unneed(&mut self, change: impl FnOnce(&mut Graph, &mut dyn FnMut(Unneeded))) {
         let (mut values, has_budget) = (SmallVec::<[ValueId; 8]>::new(), self.budget.is_some());
         change(&mut self.graph, &mut |unneeded| match unneeded {
-            Unneeded::Op(op) => self.store.calls[op].call = None,
+            Unneeded::Op(op) => self.store.calls[op].recipe = None,
             Unneeded::Value(value) => {
                 self.store.let_go(value);
                 values.extend(has_budget.then_some(value));

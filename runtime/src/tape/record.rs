@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 use super::decide::Undecided;
 use super::frame::{self, Frame};
 use super::slots::{SlotId, describe};
-use super::store::{Content, Recorded, reason};
+use super::store::{Content, Recipe, Recorded, reason};
 use super::{State, Tape, watch};
 use crate::graph::cost::{cost, elements, flops};
 use crate::graph::operators::{Draws, Family, Operator, refusal};
@@ -23,6 +23,8 @@ struct Begun {
     /// The position of one input for each storage that it writes to, with the value there before.
     writes: SmallVec<[(usize, ValueId); 2]>,
     is_random: bool,
+    /// Its result is a mask that is held as bits, so its generator does not matter.
+    keeps_bits: bool,
     is_transposed: bool,
 }
 
@@ -90,7 +92,13 @@ pub(super) fn record(mut invocation: Invocation<'_>) -> Result<(), Failure> {
         Ok(begun) => {
             invocation.mute(is_target);
             targets.iter().for_each(|target| watch::announce_write(target, Some(tape)));
-            finish(tape, frame, begun, invocation.run_captured(is_random), &targets)
+            let ran = match begun.keeps_bits {
+                true => invocation.run().map(|outcome| (outcome, None)),
+                false => {
+                    invocation.run_captured(is_random).map(|(outcome, call)| (outcome, Some(call)))
+                }
+            };
+            finish(tape, frame, begun, ran, &targets)
         }
         Err(reason) => {
             let outcome = invocation.run();
@@ -111,30 +119,34 @@ fn finish(
     tape: &Tape,
     frame: &Frame,
     begun: Begun,
-    ran: Option<(Outcome<'_>, Call)>,
+    ran: Option<(Outcome<'_>, Option<Call>)>,
     targets: &[Storage],
 ) -> Result<(), Failure> {
     let mut state = tape.lock();
     let operator = state.store.calls[begun.op].operator;
-    let obstacle =
-        ran.as_ref().map_or(Some(reason::POINTER), |(outcome, _)| state.obstacle(&begun, outcome));
+    let (outcome, call) = ran.unzip();
+    let recipe = outcome.as_ref().ok_or(reason::POINTER).and_then(|outcome| {
+        state.obstacle(&begun, outcome).map_or(Ok(()), Err)?;
+        call.flatten()
+            .map_or_else(|| state.pack_bits(outcome, frame), |call| Ok(Recipe::Call(call)))
+    });
     let mut result = Ok(());
-    match (ran, obstacle) {
-        (Some((outcome, call)), None) => {
+    match (outcome, recipe) {
+        (Some(outcome), Ok(recipe)) => {
             let recorded = &mut state.store.calls[begun.op];
-            (recorded.call, recorded.stream) = (Some(call), Some(outcome.stream()));
+            (recorded.recipe, recorded.stream) = (Some(recipe), Some(outcome.stream()));
             state.add_results(&begun, &outcome, frame);
             state.price(&begun, &outcome);
             result = state.note_checksums(begun.op);
         }
-        (ran, obstacle) => {
+        (outcome, recipe) => {
             for target in targets {
                 let slot = state.by_storage.get(&target.id()).copied();
                 if let Some(slot) = slot.filter(|&slot| state.slots[slot].is_pinned) {
                     state.overwrite(slot, target);
                 }
             }
-            if let (Some((outcome, _)), Some(reason)) = (ran, obstacle) {
+            if let (Some(outcome), Err(reason)) = (outcome, recipe) {
                 state.add_unrecorded_results(&outcome, operator, reason, frame);
             }
         }
@@ -182,7 +194,7 @@ impl State {
         let op = self.graph.add_op(&values, frame.scope, invocation.sequence());
         let written_values = writes.iter().map(|&(_, old)| old).collect();
         self.store.calls.push(Recorded {
-            call: None,
+            recipe: None,
             stream: None,
             operator,
             written: written_values,
@@ -202,7 +214,15 @@ impl State {
         }
         inputs.iter_mut().for_each(|(slot, value)| *value = self.slots[*slot].current);
         let is_transposed = operator.is_transposed(|argument| invocation.number(argument));
-        Ok(Begun { op, inputs, writes, is_random, is_transposed })
+        let keeps_bits = self.wants_bits(invocation, frame);
+        Ok(Begun {
+            op,
+            inputs,
+            writes,
+            is_random: is_random && !keeps_bits,
+            keeps_bits,
+            is_transposed,
+        })
     }
 
     /// Why an operator that has just run cannot run again after all.

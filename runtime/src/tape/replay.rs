@@ -3,7 +3,7 @@
 use smallvec::SmallVec;
 
 use super::State;
-use super::store::Store;
+use super::store::{Recipe, Store};
 use crate::graph::operators::Family;
 use crate::graph::slice::{Demand, Step, slice};
 use crate::graph::{Graph, OpId, ValueId};
@@ -133,8 +133,14 @@ impl Store {
                 .map(|value| target(value).map_or_else(|| self.input(value, stream), Ok))
                 .collect::<Result<_, _>>()?;
             let count = outputs.clone().map(|value| self.contents[value].result + 1).max().unwrap_or(0);
-            let call = self.calls[op].call.as_ref().ok_or("internal error: the operator is not needed")?;
-            let mut results = call.replay(&inputs, count)?;
+            let mut results = match &self.calls[op].recipe {
+                Some(Recipe::Call(call)) => call.replay(&inputs, count)?,
+                Some(Recipe::Bits { mask, .. }) => {
+                    mask.unpack(&inputs[0]);
+                    SmallVec::new()
+                }
+                None => return Err("internal error: the operator is not needed".into()),
+            };
 
             for value in outputs.filter(|&value| graph.values[value].producer.is_some()) {
                 let storage = match graph.values[value].overwrites {

@@ -13,7 +13,7 @@ use crate::graph::{Graph, ROOT_SCOPE, Room, ScopeId, ValueId};
 use crate::selector::ValueInfo;
 use crate::session::{Account, Charge};
 use crate::swap::Stash;
-use crate::sys::{Call, Failure, Storage, Stream};
+use crate::sys::{Call, Failure, Mask, Storage, Stream};
 
 /// Why a value is held, where its operator is not the reason.
 pub(super) mod reason {
@@ -24,6 +24,7 @@ pub(super) mod reason {
     pub const EXCLUDED: &str = "it was made in an exclude";
     pub const POINTER: &str = "something took a mutable pointer to it or its input";
     pub const OVERWRITTEN: &str = "it is a copy, made before the original changed";
+    pub const BITS: &str = "it is a random mask, held as bits";
     pub const FITS: &str = "the budget has not had to drop it";
 }
 
@@ -57,9 +58,15 @@ pub(super) struct Content {
     pub savers: Option<RangeInclusive<u64>>,
 }
 
+/// How to make an operator's results again.
+pub(super) enum Recipe {
+    Call(Call),
+    Bits { mask: Mask, _charge: Option<Arc<Charge>> },
+}
+
 pub(super) struct Recorded {
     /// There while the operator is needed.
-    pub call: Option<Call>,
+    pub recipe: Option<Recipe>,
     pub stream: Option<Stream>,
     pub operator: &'static Operator,
     /// The inputs that it writes to.

@@ -103,7 +103,10 @@ fn with_room_to_spare_nothing_is_recomputed() {
     take_turn();
     let plain = plain_peak(MEDIUM, Target::Cpu);
     let report = in_region(MEDIUM, Target::Cpu, &budget(plain + plain / 8));
-    assert_eq!((report.regions()[0].operators_rerun, report.peak_bytes()), (0, plain));
+    // The dropout masks, as bits.
+    let bits = 12 * (2 * 4 * 64 * 64 + 2 * 2 * 64 * 64) / 8;
+    assert_eq!(report.regions()[0].operators_rerun, 0);
+    assert!((plain..=plain + bits).contains(&report.peak_bytes()), "{plain}\n{report}");
 }
 
 #[test]

@@ -51,7 +51,8 @@ fn holders(sample: &[(&'static str, Operator)]) -> Vec<&'static str> {
         }
         assert_equal(Target::Cpu, Way::Checkpoint, &"verify = true".parse().unwrap(), program);
         let report = assert_equal(Target::Cpu, Way::Checkpoint, &policy, program);
-        report.regions()[0].kept_bytes > 0
+        // A small dropout mask is held as bits, which take less than its generator's state.
+        report.regions()[0].kept_bytes > 64
     };
     sample.iter().filter(holds).map(|&(name, _)| name).collect()
 }

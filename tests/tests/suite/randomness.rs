@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use remat_tests::native::{self, Generator};
-use remat_tests::oracle::{Case, Way, check, check_on, swap_everything};
+use remat_tests::oracle::{Case, Way, assert_equal, check, check_on, swap_everything};
 use remat_tests::target::{FLOAT, Target, take_turn};
 use tch::nn::{self, RNN};
 use tch::{Kind, Tensor};
@@ -22,6 +22,27 @@ fn a_random_table_is_built_on_first_use() {
             }));
         }
     });
+}
+
+#[test]
+fn masks_of_every_size_and_type_are_drawn_again_or_held_as_bits() {
+    for kind in [Kind::Float, Kind::Double, Kind::BFloat16, Kind::Bool] {
+        for count in [13, 40_001] {
+            let program = |case: &Case| {
+                let x = case.input(&[count]);
+                case.backward(
+                    case.region(|| (&x * x.zeros_like().to_kind(kind).bernoulli_float_(0.3)).sin()),
+                );
+            };
+            check(program);
+            for way in [Way::Checkpoint, Way::Keep] {
+                let report = assert_equal(Target::Cpu, way, &swap_everything(""), program);
+                let has_bits = count == 13 || way == Way::Keep;
+                let bits = if has_bits { (count as u64).div_ceil(8) } else { 0 };
+                assert_eq!(report.regions()[0].kept_bytes, 4 * count as u64 + bits, "{report}");
+            }
+        }
+    }
 }
 
 #[test]
@@ -88,7 +109,7 @@ fn another_thread_draws_throughout() {
         });
         for way in Way::ALL.into_iter().cycle().take(120) {
             let program = |case: &Case| {
-                let x = Tensor::ones([512], FLOAT).requires_grad_(true);
+                let x = Tensor::ones([30_000], FLOAT).requires_grad_(true);
                 let y = case.region(|| x.dropout(0.5, true) + x.native_dropout(0.5, true).0);
                 case.flush();
                 // The output is the sum of the masks, and so is the gradient.
