@@ -171,11 +171,15 @@ def peak_and_matmuls(model: Model, way: str) -> tuple[int, int]:
         if event.name() == "[memory]":
             now += event.nbytes()
             peak = max(peak, now)
-        elif event.name().removeprefix("aten::") in MATMULS and event.start_ns() >= end:
-            matmuls, end = matmuls + 1, event.end_ns()
-        elif event.name() == "PythonDispatchMode" and event.start_ns() < end:
-            # A selective policy has taken the call. If it does run it, another event follows.
-            matmuls, end = matmuls - 1, 0
+            # A call that a checkpoint cuts short, or answers from its cache, allocates nothing.
+            if event.nbytes() > 0 and event.start_ns() < end:
+                matmuls, end = matmuls + 1, 0
+        elif event.name().removeprefix("aten::") in MATMULS:
+            if way[0].isdigit():
+                # Compiled code allocates beforehand.
+                matmuls += 1
+            else:
+                end = event.end_ns()
     return torch.cuda.max_memory_allocated() - before if model.input.is_cuda else peak, matmuls
 
 

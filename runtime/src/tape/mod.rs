@@ -11,6 +11,7 @@ mod masks;
 mod passes;
 mod record;
 mod replay;
+mod results;
 mod saved;
 mod slots;
 mod store;
