@@ -236,13 +236,7 @@ impl<'a> Picture<'a> {
             text(f, (x + 18.0, y), "", label)
         };
         let measured = format!(r#"fill="{MEASURED}""#);
-        swatch(
-            f,
-            LEFT,
-            LEGEND_TOP,
-            &measured,
-            "all tensors, measured as regions begin, end and hold values",
-        )?;
+        swatch(f, LEFT, LEGEND_TOP, &measured, "all tensors, at their most between two samples")?;
         for (index, series) in self.series.iter().enumerate() {
             let y = LEGEND_TOP + LINE * (index + 1) as f64;
             for (layer, x) in Layer::ALL.into_iter().zip([0.0, 70.0, 185.0]) {

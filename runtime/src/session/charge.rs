@@ -74,6 +74,8 @@ impl Session {
         }
         let (cpu, seconds) = (self.meter.take_recent(), self.started.elapsed().as_secs_f64());
         if cpu.peak > cpu.now || accelerator.peak > accelerator.now {
+            // It came at some time since the last event, and is shown for all that time.
+            let seconds = ledger.events.last().map_or(0.0, |last| last.seconds);
             let (cpu_bytes, accelerator_bytes) = (cpu.peak, accelerator.peak);
             ledger.events.push(Event { seconds, cpu_bytes, accelerator_bytes, change: None });
         }

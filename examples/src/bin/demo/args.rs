@@ -107,6 +107,9 @@ pub struct Finetune {
 
 #[derive(Args)]
 pub struct Sweep {
+    /// Trains every variant this many times, in turns, and shows each one's fastest run
+    #[arg(long, value_name = "N", default_value_t = 2, value_parser = clap::value_parser!(u32).range(1..))]
+    pub rounds: u32,
     /// The SVG file for the plot
     #[arg(long, value_name = "FILE", default_value = "sweep.svg")]
     pub output: PathBuf,

@@ -6,6 +6,7 @@ use remat_examples::files;
 use remat_examples::variant::Variant;
 
 use crate::args::Sweep;
+use crate::results::Row;
 use crate::small::Workload;
 use crate::{plot, results};
 
@@ -18,16 +19,31 @@ pub fn run(args: &Sweep) -> Result<()> {
     files::check_file(&args.output)?;
 
     let workload = Workload::new(&args.model)?;
-    let plain = workload.train(&Variant::plain())?;
-    let per_block = workload.train_per_block()?;
-    let budgets = BUDGETS
-        .iter()
-        .map(|percent| workload.train(&Variant::budget(ByteSize(plain.peak() * percent / 100))))
-        .collect::<Result<Vec<_>>>()?;
-    results::print_comparison(&plain, per_block.iter().chain(&budgets))?;
+    let mut rows = train_each(&workload)?;
+    for _ in 1..args.rounds {
+        for (fastest, row) in rows.iter_mut().zip(train_each(&workload)?) {
+            if row.seconds() < fastest.seconds() {
+                *fastest = row;
+            }
+        }
+    }
+    let (plain, others) = (&rows[0], &rows[1..]);
+    results::print_comparison(plain, others.iter())?;
 
-    let svg = plot::draw(&workload.description, &plain, &per_block, &budgets)?;
+    let (per_block, budgets) = others.split_at(others.len() - BUDGETS.len());
+    let svg = plot::draw(&workload.description, plain, per_block, budgets)?;
     files::replace_file(&args.output, &svg)?;
     println!("Wrote the plot to {}", args.output.display());
     Ok(())
+}
+
+/// The plain run, then those with regions around the blocks, then the budgets.
+fn train_each(workload: &Workload) -> Result<Vec<Row>> {
+    let mut rows = vec![workload.train(&Variant::plain())?];
+    rows.extend(workload.train_per_block()?);
+    for percent in BUDGETS {
+        let budget = Variant::budget(ByteSize(rows[0].peak() * percent / 100));
+        rows.push(workload.train(&budget)?);
+    }
+    Ok(rows)
 }
