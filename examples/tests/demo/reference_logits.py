@@ -6,9 +6,7 @@ import torch
 import transformers
 
 MODEL = "distilbert/distilgpt2"
-TEXT = (
-    "The lighthouse stood on a rock too small for a second building.\n\nCafé, 1 000 €"
-)
+TEXT = "The lighthouse stood on a rock too small for a second building.\n\nCafé, 1 000 €"
 
 
 def main() -> None:
