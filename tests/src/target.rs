@@ -91,6 +91,17 @@ impl Target {
         if self == Self::Simulated { sim::memory(0).current } else { 0 }
     }
 
+    /// Whether the allocated bytes fall to `bytes`. The engine's thread drops its last task a moment
+    /// after backward has returned.
+    pub fn settles_at(self, bytes: i64) -> bool {
+        (0..500).any(|_| {
+            self.allocated() <= bytes || {
+                std::thread::sleep(std::time::Duration::from_millis(10));
+                false
+            }
+        })
+    }
+
     /// The races and uses of freed memory that the device has seen.
     pub fn take_violations(self) -> Vec<String> {
         if self != Self::Simulated {

@@ -4,6 +4,8 @@ use remat_tests::oracle::{Case, Way, difference, swap_everything};
 use remat_tests::programs::{self, Mix};
 use remat_tests::target::{Target, take_turn};
 
+use crate::child;
+
 fn seeds() -> std::ops::Range<u64> {
     let text = std::env::var("REMAT_TEST_SEEDS").unwrap_or_else(|_| "0..300".into());
     let (from, to) = text.split_once("..").expect("REMAT_TEST_SEEDS must be a range");
@@ -11,6 +13,17 @@ fn seeds() -> std::ops::Range<u64> {
 }
 
 fn check(mix: Mix) {
+    // What a program with a cycle leaves on the device must not meet other tests.
+    if !child::is_child() {
+        return drop(child::text(child::command().output(), true));
+    }
+    // Steps fail on purpose, and tch reports some of that by a panic of its own.
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        if !panic.location().is_some_and(|place| place.file().ends_with("wrappers/scalar.rs")) {
+            report(panic);
+        }
+    }));
     take_turn();
     let policies = ["", "in_flight = 0", "in_flight = 0\nprefetch = 0"].map(swap_everything);
     let mut failures = Vec::new();
@@ -20,7 +33,9 @@ fn check(mix: Mix) {
             let run = |way| Case::run(target, way, |case| programs::run(case, mix, seed));
             let before = target.allocated();
             let expected = run(Way::Plain);
-            let is_sound = target.take_violations().is_empty() && target.allocated() == before;
+            let is_sound = target.take_violations().is_empty();
+            // Some programs make a cycle in autograd's graph, with or without regions.
+            let frees_all = target.allocated() == before;
             let actual = policies[seed as usize % 3].scope(|| {
                 if seed % 2 == 1 {
                     return run(Way::Checkpoint);
@@ -32,7 +47,8 @@ fn check(mix: Mix) {
                         as u64;
                 actual
             });
-            let leak = || (target.allocated() > before).then(|| "memory has leaked".into());
+            let leak =
+                || (frees_all && !target.settles_at(before)).then(|| "memory has leaked".into());
             let violation = target.take_violations().pop().or_else(leak).filter(|_| is_sound);
             let fault = difference(&expected, &actual).or(violation);
             failures.extend(fault.map(|fault| format!("seed {seed} on {target:?}: {fault}")));
