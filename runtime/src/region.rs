@@ -151,8 +151,11 @@ impl Region {
     ///
     /// As [`Self::enter`] does.
     pub fn run<R>(&self, body: impl FnOnce() -> R) -> R {
-        let _guard = self.enter();
-        body()
+        let guard = self.enter();
+        let result = body();
+        // Ending a region panics if `decide` does, and Rust would leak a value that is being returned.
+        drop(guard);
+        result
     }
 
     /// Puts this thread inside the region until the guard is dropped.

@@ -77,10 +77,11 @@ fn a_panic_in_decide_names_the_region_and_spares_later_steps() {
         let (x, weight) = (case.input(&[4, 8]), case.weight(&[8, 8]));
         let decide = |_: &remat::ValueInfo| -> Option<Decision> { panic!("no opinion") };
         for region in [Region::checkpoint("picky"), Region::swap("picky")] {
-            let region = region.decide(decide);
+            let (region, before) = (region.decide(decide), case.target.allocated());
             let panic = catch_unwind(AssertUnwindSafe(|| region.run(|| layer(&x, &weight))));
             let message = *panic.unwrap_err().downcast::<String>().unwrap();
             assert!(message.contains("`picky`") && message.contains("no opinion"), "{message}");
+            assert!(case.target.allocated() <= before, "the body's result has leaked");
         }
         case.backward(case.region(|| layer(&x, &weight)));
     });
