@@ -13,9 +13,24 @@ pub(crate) fn show(bytes: u64) -> String {
     ByteSize(bytes).display().iec().to_string()
 }
 
-/// A size that reads back as `bytes` or a little more.
-pub(crate) fn show_at_least(bytes: u64) -> String {
+/// The first size from `bytes` on that reads back exactly as it is shown.
+pub(crate) fn round_up(bytes: u64) -> u64 {
     let unit = 1 << (bytes.max(1).ilog2() / 10 * 10);
+    // The parser drops a fraction of a byte.
     let tenths = (u128::from(bytes) * 10).div_ceil(unit);
-    show((tenths * unit).div_ceil(10) as u64)
+    u64::try_from(tenths * unit / 10).unwrap_or(u64::MAX)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_rounded_size_reads_back_as_itself() {
+        for bytes in (0..4000).chain((1..40_000).map(|step| step * step * step)) {
+            let rounded = round_up(bytes);
+            assert!((bytes..=bytes + bytes / 10).contains(&rounded), "{bytes}: {rounded}");
+            assert_eq!(parse(&show(rounded)), Ok(rounded));
+        }
+    }
 }

@@ -7,10 +7,13 @@ use super::simulate::{Call, Outcome, simulate};
 use super::trace::{Reserves, Trace};
 use super::victims::Tactics;
 use crate::graph::Graph;
+use crate::size::round_up;
 
 /// The search simulates at most this many operators, and at most so many for each in the trace.
 const MAX_WORK: usize = 60_000;
 const MAX_WORK_PER_STEP: usize = 600;
+/// A first call may be above its budget by this share of it with no warning, if later ones are not.
+const TOLERANCE: u64 = 20;
 /// Spreads and latenesses to try besides the default. A long trace has time for only the first few.
 const STARTS: [(f64, f64); 7] =
     [(0.01, 0.25), (1.0, 0.5), (0.003, 0.5), (0.003, 0.0), (1.0, 1.0), (0.3, 0.25), (0.03, 1.0)];
@@ -18,33 +21,47 @@ const STARTS: [(f64, f64); 7] =
 #[derive(Clone, Debug)]
 pub(crate) struct Plan {
     pub tactics: Tactics,
-    /// If the budget cannot be met: the smallest that can.
+    /// Whether a call that follows the tactics meets the budget.
+    pub fits: bool,
+    /// If a first call, which has no plan to follow, misses the budget: the smallest that it meets.
     pub smallest_budget: Option<u64>,
 }
 
 pub(crate) fn choose(graph: &Graph, trace: &Trace, reserves: &Reserves, limits: Limits) -> Plan {
     let call = Call { graph, trace, reserves };
-    let (tactics, outcome) = search(&call, limits);
-    if outcome.peak <= limits.budget {
-        return Plan { tactics, smallest_budget: None };
+    let first = simulate(&call, limits, &Tactics::default());
+    let (tactics, outcome) = search(&call, limits, first);
+    let fits = outcome.peak <= limits.budget;
+    let misses = !fits || first.peak > limits.budget.saturating_add(limits.budget / TOLERANCE);
+    Plan {
+        tactics,
+        fits,
+        smallest_budget: misses.then(|| smallest_budget(&call, limits, first.peak)),
     }
-    // Found with the tactics of a first call, so that it works from the first call.
-    let tactics = Tactics::default();
-    let peak = |budget| simulate(&call, Limits { budget, ..limits }, &tactics).peak;
-    let (mut fails, mut works) = (limits.budget, outcome.peak);
-    while peak(works) > works {
-        (fails, works) = (works, works.saturating_mul(2));
-    }
-    while works - fails > 1 + works / 64 {
-        let middle = fails + (works - fails) / 2;
-        *if peak(middle) <= middle { &mut works } else { &mut fails } = middle;
-    }
-    Plan { tactics, smallest_budget: Some(works) }
 }
 
-pub(super) fn search(call: &Call, limits: Limits) -> (Tactics, Outcome) {
+/// A larger budget can fail where a smaller one works, so the very size that the user will type is
+/// tried.
+fn smallest_budget(call: &Call, limits: Limits, guess: u64) -> u64 {
+    let peak = |budget| simulate(call, Limits { budget, ..limits }, &Tactics::default()).peak;
+    let (mut fails, mut works) = (limits.budget, round_up(guess));
+    while peak(works) > works {
+        (fails, works) = (works, round_up(works.saturating_mul(2)));
+    }
+    while works - fails > 1 + works / 64 {
+        let middle = round_up(fails + (works - fails) / 2);
+        if middle == works {
+            break;
+        }
+        *if peak(middle) <= middle { &mut works } else { &mut fails } = middle;
+    }
+    works
+}
+
+/// `first` is the outcome of the default tactics.
+fn search(call: &Call, limits: Limits, first: Outcome) -> (Tactics, Outcome) {
     let rank = |outcome: &Outcome| (outcome.peak.max(limits.budget), outcome.added_cost);
-    let mut best = (Tactics::default(), simulate(call, limits, &Tactics::default()));
+    let mut best = (Tactics::default(), first);
     let mut work_left = MAX_WORK.min(MAX_WORK_PER_STEP * call.trace.steps.len());
     // Returns whether they are better, or `None` when the search is over.
     let mut attempt = |best: &mut (Tactics, Outcome), tactics: Tactics| {

@@ -168,7 +168,8 @@ impl Memory {
         self.aside + bytes <= self.limits.budget / ASIDE_SHARE
     }
 
-    pub fn set_aside(&mut self, bytes: u64) {
+    pub fn set_aside(&mut self, graph: &Graph, bytes: u64, machine: &mut impl Machine) {
+        self.make_room(graph, bytes, machine);
         self.aside += bytes;
     }
 

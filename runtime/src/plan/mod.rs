@@ -17,5 +17,5 @@ mod victims;
 pub(crate) use cache::Follower;
 pub(crate) use choose::choose;
 pub(crate) use memory::{Limits, Machine, Memory, Wish};
-pub(crate) use trace::{Event, Reserves, Step, Trace};
+pub(crate) use trace::{Draw, Event, Reserves, Step, Trace};
 pub(crate) use victims::Tactics;

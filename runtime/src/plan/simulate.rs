@@ -55,7 +55,14 @@ pub(super) fn simulate(call: &Call, limits: Limits, tactics: &Tactics) -> Outcom
             }
             Event::Arrive(value) => memory.arrive(&graph, value),
             Event::LetGo(value, wish) => memory.let_go(&graph, value, wish, machine),
-            Event::SetAside(bytes) => memory.set_aside(bytes),
+            Event::Draw(index) => {
+                let draw = trace.draws[index];
+                graph.ops[draw.op].cost = draw.cost_from_generator;
+                if memory.can_set_aside(draw.bits_bytes) {
+                    graph.ops[draw.op].cost = draw.cost_from_bits;
+                    memory.set_aside(&graph, draw.bits_bytes, machine);
+                }
+            }
             Event::End(step) => memory.occupy(&graph, trace.steps[step].workspace, machine),
         }
     }

@@ -7,8 +7,7 @@ use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 use rustc_hash::FxHashSet;
 
-use super::choose::search;
-use super::simulate::Call;
+use super::simulate::{Call, simulate};
 use super::*;
 use crate::graph::{Graph, ROOT_SCOPE, Room, ValueId};
 
@@ -110,7 +109,9 @@ fn plans_are_near_the_optimum() {
         let Some(least) = optimum(&layers, budget).filter(|&least| least > 0) else { continue };
         let (graph, trace) = record(&layers);
         let call = Call { graph: &graph, trace: &trace, reserves: &Reserves::new(&trace) };
-        let (_, outcome) = search(&call, Limits { budget, swap_from: None });
+        let limits = Limits { budget, swap_from: None };
+        let plan = choose(&graph, &trace, call.reserves, limits);
+        let outcome = simulate(&call, limits, &plan.tactics);
         if outcome.peak > budget {
             unmet += 1;
             continue;

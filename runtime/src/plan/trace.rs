@@ -5,7 +5,7 @@ use std::ops::Range;
 use rustc_hash::FxHashMap;
 
 use super::memory::Wish;
-use crate::graph::ValueId;
+use crate::graph::{OpId, ValueId};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Event {
@@ -13,8 +13,8 @@ pub(crate) enum Event {
     Begin(usize),
     Arrive(ValueId),
     LetGo(ValueId, Wish),
-    /// These bytes, which are no value, count for the rest of the call.
-    SetAside(u64),
+    /// The mask with this index has been drawn.
+    Draw(usize),
     /// The operator of this step has run.
     End(usize),
 }
@@ -32,10 +32,20 @@ pub(crate) struct Step {
     pub backward_bytes: u64,
 }
 
+/// A random mask that is held as bits under a budget that has room for them.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Draw {
+    pub op: OpId,
+    pub bits_bytes: u64,
+    pub cost_from_bits: u64,
+    pub cost_from_generator: u64,
+}
+
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Trace {
     pub events: Vec<Event>,
     pub steps: Vec<Step>,
+    pub draws: Vec<Draw>,
     /// Each saved value, with the sequence number of the node that saves it. These never fall.
     pub saves: Vec<(u64, ValueId)>,
     /// For each value with a gradient: its bytes, and the steps during whose backward it waits.

@@ -12,24 +12,27 @@ use crate::sys::{Invocation, Mask, Outcome};
 /// About the size of the CPU generator's state, which a replay would need instead.
 const GENERATOR_BYTES: u64 = 2500;
 
+/// The size of an operator's result as bits, if it can be held so.
+pub(super) fn bits_bytes(invocation: &Invocation<'_>) -> Option<u64> {
+    let is_mask = invocation.operator().draws_a_mask && invocation.device().is_cpu();
+    let facts = invocation.inputs().first().filter(|_| is_mask)?;
+    let count = elements(facts.shape());
+    (count * facts.item_bytes() == facts.storage_bytes()).then(|| Mask::bytes_for(count))
+}
+
 impl State {
     /// A full checkpoint asks for the least memory, so it takes only bits that cost none.
-    pub(super) fn wants_bits(&self, invocation: &Invocation<'_>, frame: &Frame) -> bool {
-        let is_mask = invocation.operator().draws_a_mask && invocation.device().is_cpu();
-        let Some(facts) = invocation.inputs().first().filter(|_| is_mask) else { return false };
-        let count = elements(facts.shape());
-        let bytes = Mask::bytes_for(count);
-        let is_affordable = match &self.budget {
+    pub(super) fn affords_bits(&self, bytes: u64, frame: &Frame) -> bool {
+        match &self.budget {
             Some(budget) => budget.memory.can_set_aside(bytes),
             // Bits would stay on the device, where a group is to leave nothing that grows with depth.
             None if self.store.route.as_ref().is_some_and(|route| route.takes_all) => false,
             None => bytes <= GENERATOR_BYTES || !frame.choosers.is_empty(),
-        };
-        is_affordable && count * facts.item_bytes() == facts.storage_bytes()
+        }
     }
 
     pub(super) fn pack_bits(
-        &mut self,
+        &self,
         outcome: &Outcome<'_>,
         frame: &Frame,
     ) -> Result<Recipe, &'static str> {
@@ -37,7 +40,6 @@ impl State {
             let mask =
                 facts.storage().and_then(|drawn| Mask::pack(&drawn, facts.item_bytes()).ok());
             let mask = mask.ok_or("there was no memory to hold it as bits")?;
-            self.set_aside_in_budget(mask.bits.bytes());
             let charge = frame.region.account.as_ref().and_then(|account| {
                 let operator = self.store.calls.last().map(|recorded| recorded.operator);
                 account.keep(&mask.bits, Some(Arc::new(describe(facts, operator))), reason::BITS)

@@ -6,7 +6,7 @@ use super::frame::{self, Frame};
 use super::results::finish;
 use super::slots::SlotId;
 use super::store::{Recorded, reason};
-use super::{State, watch};
+use super::{State, masks, watch};
 use crate::graph::operators::{Draws, refusal};
 use crate::graph::{OpId, ValueId};
 use crate::spec::Mode;
@@ -20,6 +20,8 @@ pub(super) struct Begun {
     /// The position of one input for each storage that it writes to, with the value there before.
     pub writes: SmallVec<[(usize, ValueId); 2]>,
     pub is_random: bool,
+    /// The size of its result as bits, if it draws a mask.
+    pub bits_bytes: Option<u64>,
     /// Its result is a mask that is held as bits, so its generator does not matter.
     pub keeps_bits: bool,
     pub is_transposed: bool,
@@ -169,12 +171,14 @@ impl State {
         }
         inputs.iter_mut().for_each(|(slot, value)| *value = self.slots[*slot].current);
         let is_transposed = operator.is_transposed(|argument| invocation.number(argument));
-        let keeps_bits = self.wants_bits(invocation, frame);
+        let bits_bytes = masks::bits_bytes(invocation);
+        let keeps_bits = bits_bytes.is_some_and(|bytes| self.affords_bits(bytes, frame));
         Ok(Begun {
             op,
             inputs,
             writes,
             is_random: is_random && !keeps_bits,
+            bits_bytes,
             keeps_bits,
             is_transposed,
         })

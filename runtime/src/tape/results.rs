@@ -13,6 +13,7 @@ use super::{State, Tape};
 use crate::graph::cost::{cost, elements, flops};
 use crate::graph::operators::{Family, Operator, refusal};
 use crate::graph::{OpId, ValueId};
+use crate::plan::Draw;
 use crate::sys::{Call, Failure, Outcome, Storage, StorageId, TensorFacts};
 
 /// `ran` is `None` if the operator threw. It has no call if the result is to be held as bits.
@@ -182,8 +183,17 @@ impl State {
             results().next().unwrap_or(0),
             begun.is_transposed,
         );
-        self.graph.ops[begun.op].cost =
-            cost(recorded.flops, read + results().sum::<u64>(), begun.is_random);
+        let (flops, touched) = (recorded.flops, read + results().sum::<u64>());
+        self.graph.ops[begun.op].cost = cost(flops, touched, begun.is_random);
+        if let Some(bits_bytes) = begun.bits_bytes {
+            let draw = Draw {
+                op: begun.op,
+                bits_bytes,
+                cost_from_bits: cost(flops, touched, false),
+                cost_from_generator: cost(flops, touched, true),
+            };
+            self.note_draw(draw, begun.keeps_bits);
+        }
     }
 
     fn note_checksums(&mut self, op: OpId) -> Result<(), Failure> {

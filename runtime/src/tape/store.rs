@@ -25,7 +25,7 @@ pub(super) mod reason {
     pub const POINTER: &str = "something took a mutable pointer to it or its input";
     pub const OVERWRITTEN: &str = "it is a copy, made before the original changed";
     pub const BITS: &str = "it is a random mask, held as bits";
-    pub const FITS: &str = "the budget has not had to drop it";
+    pub const PLANNED: &str = "the budget's plan chose so";
 }
 
 #[derive(Clone)]

@@ -155,16 +155,38 @@ fn with_a_group_values_are_swapped_instead() {
 #[test]
 fn an_impossible_budget_warns_once_with_one_that_works() {
     take_turn();
-    let report = in_region(MEDIUM, Target::Cpu, &budget(1000));
-    let [warning] = report.warnings() else { panic!("{report}") };
-    let smallest = warning.split("would work is ").nth(1).unwrap();
-    let policy: remat::Policy =
-        format!("[[rule]]\nmatch = 'model'\nbudget = '{smallest}'").parse().unwrap();
-    let retried = policy.scope(|| in_region(MEDIUM, Target::Cpu, &budget(1000)));
-    let smallest = retried.regions()[0].budget_bytes.unwrap();
-    assert_within(&retried, smallest);
-    assert!(report.peak_bytes() <= smallest + smallest / 20, "{report}");
-    assert!(5 * smallest < plain_peak(MEDIUM, Target::Cpu), "{report}");
+    // A tiny budget holds no dropout mask as bits, and the suggested one holds some.
+    let inputs: [&[i64]; 4] = [MEDIUM.input, &[1, 80, 64], &[3, 40, 64], &[4, 56, 64]];
+    for (input, bytes) in inputs.into_iter().zip([1000, 10 << 10, 1, 300 << 10]) {
+        let run = || in_region(Workload { input, ..MEDIUM }, Target::Cpu, &budget(bytes));
+        let report = run();
+        let [warning] = report.warnings() else { panic!("{report}") };
+        let smallest = warning.split("would work is ").nth(1).unwrap();
+        let policy: remat::Policy =
+            format!("[[rule]]\nmatch = 'model'\nbudget = '{smallest}'").parse().unwrap();
+        let retried = policy.scope(run);
+        let smallest = retried.regions()[0].budget_bytes.unwrap();
+        assert_within(&retried, smallest);
+        assert!(report.peak_bytes() <= smallest + smallest / 20, "{report}");
+        assert!(5 * smallest < plain_peak(Workload { input, ..MEDIUM }, Target::Cpu), "{report}");
+    }
+}
+
+#[test]
+fn near_the_floor_a_call_is_within_its_budget_or_warns() {
+    take_turn();
+    let mut warnings = Vec::new();
+    for bytes in [550, 600, 650, 700, 750, 1100, 1700].map(|kib| kib << 10) {
+        for _ in 0..2 {
+            let report = in_region(MEDIUM, Target::Cpu, &budget(bytes));
+            match report.warnings() {
+                [] => assert_within(&report, bytes),
+                given => warnings.push((bytes, given[0].contains("in its first call"))),
+            }
+        }
+    }
+    assert!(warnings.iter().all(|&(bytes, _)| bytes < 750 << 10), "{warnings:?}");
+    assert_eq!(warnings.iter().filter(|warning| **warning == (600 << 10, true)).count(), 1);
 }
 
 #[test]

@@ -16,7 +16,7 @@ use crate::graph::cost::Launch;
 use crate::graph::slice::Demand;
 use crate::graph::{Graph, OpId, ROOT_SCOPE, ValueId};
 use crate::plan::{
-    Event, Follower, Limits, Machine, Memory, Reserves, Tactics, Trace, Wish, choose,
+    Draw, Event, Follower, Limits, Machine, Memory, Reserves, Tactics, Trace, Wish, choose,
 };
 use crate::selector::Decision;
 use crate::session::warn_once;
@@ -98,10 +98,13 @@ impl State {
         budget.arrive(&self.graph, slot, value);
     }
 
-    pub(super) fn set_aside_in_budget(&mut self, bytes: u64) {
-        if let Some(budget) = &mut self.budget {
-            budget.trace.events.push(Event::SetAside(bytes));
-            budget.memory.set_aside(bytes);
+    /// The trace has every mask, since another budget would hold others as bits.
+    pub(super) fn note_draw(&mut self, draw: Draw, keeps_bits: bool) {
+        let Some(budget) = &mut self.budget else { return };
+        budget.trace.events.push(Event::Draw(budget.trace.draws.len()));
+        budget.trace.draws.push(draw);
+        if keeps_bits {
+            budget.memory.set_aside(&self.graph, draw.bits_bytes, &mut self.store);
         }
     }
 
@@ -166,7 +169,7 @@ impl State {
             budget.born.remove(&slot);
             budget.let_go(&self.graph, value, wish, &mut self.store);
             if let Some(storage) = self.store.contents[value].cached.clone() {
-                self.store.contents[value].reason = reason::FITS;
+                self.store.contents[value].reason = reason::PLANNED;
                 self.store.charge_kept(value, &storage);
             }
         }
@@ -195,22 +198,24 @@ impl State {
             );
         }
         budget.reserves = Reserves::new(&trace);
-        let plan = budget
-            .follower
-            .finish(&trace, || choose(&self.graph, &trace, &budget.reserves, budget.limits));
-        if let Some(smallest) = plan.smallest_budget {
+        let mut is_first = false;
+        let plan = budget.follower.finish(&trace, || {
+            is_first = true;
+            choose(&self.graph, &trace, &budget.reserves, budget.limits)
+        });
+        let smallest = plan.smallest_budget.filter(|_| is_first || !plan.fits);
+        if let Some(smallest) = smallest {
             let root = self.store.root();
             warn_once(("budget", root.spec.location, budget.limits), root.account.as_ref(), || {
-                // Rounded up, so that the size shown is one that works.
-                let (given, needed) =
-                    (show(budget.limits.budget), crate::size::show_at_least(smallest));
+                let (given, needed) = (show(budget.limits.budget), show(smallest));
+                let when = if plan.fits { " in its first call with these shapes" } else { "" };
                 format!(
-                    "{} cannot meet its budget of {given}; the smallest budget that would work is {needed}",
+                    "{} cannot meet its budget of {given}{when}; the smallest budget that would work is {needed}",
                     root.spec
                 )
             });
         }
-        let (least, first) = (plan.smallest_budget.unwrap_or(0), budget.reserves.at(u64::MAX));
+        let (least, first) = (smallest.unwrap_or(0), budget.reserves.at(u64::MAX));
         budget.memory.begin_backward(&self.graph, least, first, &mut self.store);
     }
 
