@@ -27,16 +27,20 @@ impl fmt::Display for Error {
 
 impl std::error::Error for Error {}
 
+/// The known word that an unknown one is most like, if it is much like any.
+pub(crate) fn nearest<'a>(unknown: &str, known: &[&'a str]) -> Option<&'a str> {
+    let folded =
+        |word: &str| word.chars().take(64).flat_map(char::to_lowercase).collect::<String>();
+    let unknown = folded(unknown);
+    let scored = known.iter().map(|&word| (strsim::jaro_winkler(&unknown, &folded(word)), word));
+    let (similarity, word) = scored.max_by(|a, b| a.0.total_cmp(&b.0))?;
+    (similarity > 0.8).then_some(word)
+}
+
 /// The end of a message about an unknown word: the nearest known one, or else all of them.
 pub(crate) fn suggestion(unknown: &str, known: &[&str]) -> String {
-    let unknown: String = unknown.chars().take(64).flat_map(char::to_lowercase).collect();
-    let nearest = known
-        .iter()
-        .map(|word| (strsim::jaro_winkler(&unknown, word), word))
-        .max_by(|a, b| a.0.total_cmp(&b.0))
-        .filter(|(similarity, _)| *similarity > 0.8);
-    match nearest {
-        Some((_, word)) => format!("did you mean `{word}`?"),
+    match nearest(unknown, known) {
+        Some(word) => format!("did you mean `{word}`?"),
         None => format!("expected one of `{}`", known.join("`, `")),
     }
 }

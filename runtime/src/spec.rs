@@ -21,6 +21,11 @@ pub enum Mode {
 }
 
 impl Mode {
+    /// The kind of region that an option is meant for.
+    pub(crate) fn for_option(key: &str) -> Self {
+        if matches!(key, "only" | "group") { Self::Swap } else { Self::Checkpoint }
+    }
+
     /// Its name in policy files and reports.
     pub(crate) fn word(self) -> &'static str {
         match self {

@@ -44,10 +44,10 @@ pub(super) fn parse(text: &str, source: &str) -> Result<Rules, Error> {
     let line_starts = text.match_indices('\n').map(|(at, _)| at + 1).collect();
     let parser = Parser { source, line_starts };
     let document = DeTable::parse(&text).map_err(|error| {
-        parser.error(
-            error.span().unwrap_or_default(),
-            format!("this is not TOML: {}", error.message()),
-        )
+        let span = error.span().unwrap_or_default();
+        let line = text.lines().nth(parser.line(span.clone()) - 1);
+        let cause = line.and_then(left_by_pasting).unwrap_or(error.message());
+        parser.error(span, format!("this is not TOML: {cause}"))
     })?;
     parser.document(document.get_ref())
 }
@@ -186,7 +186,7 @@ impl Parser<'_> {
             && let Some(key) = options.meaningless(mode).next()
             && let Some(entry) = entries.iter().find(|entry| entry.key == key)
         {
-            let wanted = if key == "only" { "swap" } else { "checkpoint" };
+            let wanted = Mode::for_option(key).word();
             let message = format!(
                 "`{key}` means nothing with `mode = \"{}\"`; remove it, or write `mode = \"{wanted}\"`",
                 mode.word()
@@ -216,6 +216,20 @@ impl Parser<'_> {
             *size = Some(self.read(&entry, values::bytes)?);
         }
         Ok(settings)
+    }
+}
+
+/// What a web page or a word processor has left in a line, which is hard to see.
+fn left_by_pasting(line: &str) -> Option<&'static str> {
+    let code = line.split('#').next()?;
+    if code.trim_start().starts_with("```") {
+        Some("remove the Markdown fence")
+    } else if code.contains(['\u{2018}', '\u{2019}', '\u{201c}', '\u{201d}']) {
+        Some("it has curly quotes; write straight ones")
+    } else if code.contains(|c: char| !c.is_ascii() && (c.is_whitespace() || c == '\u{200b}')) {
+        Some("it has a no-break or other unusual space; write a plain one")
+    } else {
+        None
     }
 }
 

@@ -71,6 +71,15 @@ impl Pattern {
         self.path.last()?.matches(name).then_some(Fit::InsideItsPath)
     }
 
+    /// A part that fits none of these names.
+    pub fn stranger(&self, names: &[&str]) -> Option<&str> {
+        let is_known = |glob: &Glob| names.iter().any(|name| glob.matches(name));
+        let parts =
+            if self.path.is_empty() { std::slice::from_ref(&self.whole) } else { &self.path };
+        let unknown = parts.iter().find(|part| !is_known(part))?;
+        (!is_known(&self.whole)).then_some(&unknown.text)
+    }
+
     /// `around` names the enclosing regions, outermost first.
     pub fn is_inside<'a>(&self, mut around: impl Iterator<Item = &'a str>) -> bool {
         let wanted = &self.path[..self.path.len().saturating_sub(1)];

@@ -64,6 +64,9 @@ fn mistakes_get_their_line_and_a_suggestion() {
         ("512MiB", "512 MiBs", "policy:9: `512 MiBs` is not a size"),
         ("512MiB", "-1GiB", "policy:9: `-1GiB` is not a size"),
         ("min_size", "budget", "policy:12: unknown key `budget`; it belongs in a [[rule]] table"),
+        ("version", "```toml\nversion", "policy:1: this is not TOML: remove the Markdown fence"),
+        ("\"a/b*\"", "“a/b*”", "policy:5: this is not TOML: it has curly quotes"),
+        ("mode = ", "mode\u{a0}= ", "policy:7: this is not TOML: it has a no-break"),
         ("match = \"a/b*\"", "", "policy:4: this rule has no `match`"),
     ];
     for (right, wrong, expected) in mistakes {

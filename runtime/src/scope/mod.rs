@@ -111,10 +111,15 @@ fn activate(
             }
         }
     });
-    for spec in [own, &spec] {
+    for (spec, is_from_rule) in [(own, false), (&spec, true)] {
         for option in spec.options.meaningless(spec.mode) {
             warn_once((option, spec.location), account.as_ref(), || {
-                format!("`{option}` means nothing for {spec}")
+                let mode = Mode::for_option(option).word();
+                let cure = format!("; give the rule `mode = \"{mode}\"`");
+                format!(
+                    "`{option}` means nothing for {spec}{}",
+                    if is_from_rule { &cure } else { "" }
+                )
             });
         }
     }

@@ -1,6 +1,7 @@
 //! Collects what happens during one call of `profile`.
 
 mod charge;
+mod notes;
 mod summary;
 mod warning;
 
@@ -35,8 +36,8 @@ struct Log {
     is_finished: bool,
     report: Report,
     rows: FxHashMap<(String, Location, Mode, Option<String>), usize>,
-    /// For each row, the selectors that have matched nothing so far.
-    idle_selectors: Vec<Vec<Selector>>,
+    /// For each row.
+    idleness: Vec<notes::Idleness>,
     /// Each policy that was in force, with its rules that decided a call.
     policies: Vec<(Policy, FxHashSet<usize>)>,
     /// Each accelerator's peak before its statistics were last reset.
@@ -135,8 +136,8 @@ impl Session {
             let key = (spec.name.clone(), spec.location, spec.mode, rule.clone());
             row = *log.rows.entry(key).or_insert_with(|| {
                 let is_on = spec.mode != Mode::Named;
-                log.idle_selectors
-                    .push(spec.options.selectors().filter(|_| is_on).cloned().collect());
+                let selectors = spec.options.selectors().filter(|_| is_on).cloned().collect();
+                log.idleness.push(notes::Idleness { selectors, is_overruled: false });
                 log.report.regions.push(RegionReport {
                     name: spec.name.clone(),
                     location: spec.location.to_string(),
@@ -175,6 +176,10 @@ impl Account {
     }
 
     pub fn note_match(&self, selector: &Selector) {
-        self.session.log(|log| log.idle_selectors[self.row].retain(|idle| idle != selector));
+        self.session.log(|log| log.idleness[self.row].selectors.retain(|idle| idle != selector));
+    }
+
+    pub fn note_overruled(&self) {
+        self.session.log(|log| log.idleness[self.row].is_overruled = true);
     }
 }

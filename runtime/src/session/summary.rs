@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use std::mem;
 
 use super::charge::{Event, Holding, Place};
-use super::{Log, Session};
+use super::{Log, Session, notes};
 use crate::lock;
-use crate::report::{DevicePeak, HeldValue, RegionReport, RegionSample, Report, Sample};
+use crate::report::{DevicePeak, HeldValue, RegionSample, Report, Sample};
 use crate::sys::Device;
 
 const MAX_HELD_ROWS: usize = 10;
@@ -40,18 +40,7 @@ impl Session {
         add_holdings(&mut report, own.iter().copied().flatten());
         report.timeline = timeline(&ledger.events, &own, fullest.is_some());
 
-        for (policy, used) in &log.policies {
-            let unused = (0..policy.0.rules.len()).filter(|rule| !used.contains(rule));
-            report.unmatched_rules.extend(unused.map(|rule| policy.0.describe(rule)));
-        }
-        let has_refusals = report.groups.iter().any(|group| group.bytes_refused > 0);
-        for (region, idle) in report.regions.iter().zip(&log.idle_selectors) {
-            let name = format!("{} `{}` ({})", region.mode, region.name, region.location);
-            report.notes.extend(idle.iter().map(|s| format!("`{s}` matched nothing in {name}")));
-            // A refusal has its own warning, with the real cause.
-            let why = why_idle(region).filter(|_| region.mode != "swap" || !has_refusals);
-            report.notes.extend(why.map(|why| format!("{name} saves nothing: {why}")));
-        }
+        notes::add(&mut report, &log.policies, &log.idleness);
         report
     }
 }
@@ -62,20 +51,6 @@ impl Holding {
         let Some(kept) = self.kept.as_ref().filter(|kept| !kept.was_swapped) else { return true };
         // Each holder has one reference to the charge and at most one to the storage.
         kept.storage.owners() as usize <= kept.charge.strong_count()
-    }
-}
-
-fn why_idle(region: &RegionReport) -> Option<&'static str> {
-    if region.recomputed_bytes > 0 || region.swapped_bytes > 0 {
-        return None;
-    }
-    match region.mode {
-        "checkpoint" if region.budget_bytes.is_some() => {
-            Some("its budget gave it no cause to drop a value")
-        }
-        "checkpoint" => Some("backward needs only its inputs and what it keeps"),
-        "swap" => Some("the newest call's values, small ones and those still in use all stay"),
-        _ => None,
     }
 }
 

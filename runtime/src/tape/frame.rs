@@ -72,7 +72,10 @@ impl Activation {
         let (frame, owns_tape) = match (request.spec.mode, outer_mode, outer.as_deref()) {
             (Mode::Checkpoint, Some(Mode::Checkpoint), Some(outer)) => (request.nest(outer), false),
             (Mode::Checkpoint, Some(Mode::Swap), around) => (request.start(around), true),
-            (Mode::Swap, Some(Mode::Checkpoint), _) => return None,
+            (Mode::Swap, Some(Mode::Checkpoint), _) => {
+                request.account.iter().for_each(Account::note_overruled);
+                return None;
+            }
             (Mode::Checkpoint | Mode::Swap, ..) => (request.start(None), true),
             (Mode::Exclude, Some(Mode::Checkpoint), Some(outer)) => {
                 let (tape, choosers) = (outer.tape.clone(), outer.choosers.clone());

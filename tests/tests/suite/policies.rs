@@ -67,6 +67,24 @@ fn a_rule_overrides_an_attribute_and_idle_rules_are_reported() {
 }
 
 #[test]
+fn misspelt_names_and_a_missing_mode_get_their_cure() {
+    take_turn();
+    let text = |lines: &str| rule(lines).scope(|| profile(model)).to_string();
+    let misspelt = text("match = 'Model/block'\nmode = 'swap'");
+    assert!(misspelt.contains("no region is called `Model`; did you mean `model`?"), "{misspelt}");
+    let too_late = text("match = 'block'\ncalls = 99\nmode = 'swap'");
+    assert!(too_late.contains("matched nothing") && !too_late.contains("called"), "{too_late}");
+
+    let swap = "match = 'block'\nmode = 'swap'\ngroup = 'blocks'\n[group.blocks]\nmin_size = 0";
+    assert!(!text(swap).contains("no region used"));
+    let unused = text(&swap.replace("group.blocks", "group.blokcs"));
+    assert!(unused.contains("used [group.blokcs] (policy); did you mean `blocks`?"), "{unused}");
+
+    let modeless = text("match = 'block'\nkeep = 'matmul'");
+    assert!(modeless.contains("; give the rule `mode = \"checkpoint\"`"), "{modeless}");
+}
+
+#[test]
 fn a_scope_wins_over_install_and_that_over_the_environment() {
     let mode = || remat::profile(|| Region::checkpoint("r").run(|| ())).1.regions()[0].mode;
     if child::is_child() {

@@ -54,6 +54,9 @@ fn the_text_says_what_is_held_and_why() {
     assert!(text.contains("`conv` matched nothing in checkpoint `block`"), "{text}");
     let idle = profile(|x, w| Region::checkpoint("idle").run(|| x.matmul(w)));
     assert!(idle.to_string().contains("saves nothing"), "{idle}");
+    let (outer, inner) = (Region::checkpoint("outer").allow_nested(), Region::swap("inner"));
+    let nested = profile(|x, w| outer.run(|| inner.run(|| layer(x, w)))).to_string();
+    assert!(nested.contains("saves nothing: the checkpoint around it decides"), "{nested}");
 }
 
 #[test]
