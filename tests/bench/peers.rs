@@ -5,13 +5,17 @@ use remat::Policy;
 
 use crate::python::Python;
 use crate::subject::{Subject, budget, each_block};
-use crate::timing::{Timed, in_turns};
+use crate::timing::{Samples, Timed, in_turns};
 use crate::{Options, mebibytes, print_table};
 
 const WORKLOADS: [&str; 5] = ["res", "gpt", "sdpa", "tiny", "distilgpt2"];
 
 /// One row: its label, remat's policy, and the name of PyTorch's way in `peer.py`.
 pub struct Pair(pub String, pub Policy, pub String);
+
+fn ratio([ours, theirs]: [f64; 2], noise: f64) -> String {
+    if ours >= 0.0 && theirs > noise { format!("{:.2}", ours / theirs) } else { "noise".into() }
+}
 
 /// Compares each pair. The first is each side's baseline.
 pub fn compare(
@@ -39,9 +43,9 @@ pub fn compare(
             unless_baseline(format!("{matmuls} / {}", their_matmuls.saturating_sub(theirs[0].1))),
             format!("{} / {}", times[2 * index], times[2 * index + 1]),
             unless_baseline(format!("{} / {}", added[0], added[1])),
-            unless_baseline(format!("{:.2}", added[0].median() / added[1].median())),
+            unless_baseline(ratio(added.each_ref().map(Samples::median), added[1].spread())),
             unless_baseline(format!("{:.1} / {:.1}", least[0] * 1e3, least[1] * 1e3)),
-            unless_baseline(format!("{:.2}", least[0] / least[1])),
+            unless_baseline(ratio(least, 0.0)),
         ]
     };
     let headings = [

@@ -58,6 +58,11 @@ impl Samples {
         self.quantile(0.5)
     }
 
+    /// Half the distance between the quartiles.
+    pub fn spread(&self) -> f64 {
+        (self.quantile(0.75) - self.quantile(0.25)) / 2.0
+    }
+
     /// Round by round.
     pub fn combine(&self, other: &Self, combine: fn(f64, f64) -> f64) -> Self {
         Self(self.0.iter().zip(&other.0).map(|(&a, &b)| combine(a, b)).collect())
@@ -68,10 +73,9 @@ impl Samples {
     }
 }
 
-/// The median in milliseconds, and half the distance between the quartiles.
+/// The median and the spread, in milliseconds.
 impl fmt::Display for Samples {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let spread = (self.quantile(0.75) - self.quantile(0.25)) / 2.0;
-        write!(f, "{:.1} ± {:.1}", self.median() * 1e3, spread * 1e3)
+        write!(f, "{:.1} ± {:.1}", self.median() * 1e3, self.spread() * 1e3)
     }
 }
