@@ -53,8 +53,9 @@ pub fn run(case: &Case, mix: Mix, seed: u64) {
             program.step();
         }
     }
-    let finished = program.finish();
-    case.note(format!("backward succeeded: {}", finished.is_ok()));
+    // The loss may be of a view that autograd forbids.
+    let finished = catch_unwind(AssertUnwindSafe(|| program.finish().is_ok()));
+    case.note(format!("backward succeeded: {:?}", finished.ok()));
 }
 
 impl Program<'_> {
