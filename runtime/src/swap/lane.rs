@@ -24,7 +24,8 @@ type ParcelId = ItemId;
 
 struct Item {
     bytes: u64,
-    call_bytes: u64,
+    /// The size of all that was sent with it, even if it then had to stay.
+    call_bytes: Option<u64>,
     ticket: Ticket,
     /// False once two streams use it: the copy would have to wait for both.
     may_leave: bool,
@@ -93,7 +94,7 @@ impl Lane {
         let (id, bytes, may_leave) = (self.next_id, storage.bytes(), storage.owns_memory());
         self.next_id += 1;
         let place = Whereabouts::Home(storage);
-        self.items.insert(id, Item { bytes, call_bytes: 0, ticket, may_leave, place });
+        self.items.insert(id, Item { bytes, call_bytes: None, ticket, may_leave, place });
         self.departures.add(id);
         id
     }
@@ -133,9 +134,10 @@ impl Lane {
 
         let (mut bucket, mut bucket_bytes) = (Vec::<(ItemId, Storage)>::new(), 0);
         for (id, storage) in ready {
+            self.items.entry(id).and_modify(|item| item.call_bytes = Some(call_bytes));
             let bytes = aligned(storage.bytes());
             if bytes >= self.transport.fuse_below() {
-                self.send(vec![(id, storage)], call_bytes);
+                self.send(vec![(id, storage)]);
                 continue;
             }
             let is_alike = |first| self.ticket(first).stream == self.ticket(id).stream;
@@ -143,18 +145,18 @@ impl Lane {
                 .first()
                 .is_some_and(|&(first, _)| bucket_bytes + bytes > MAX_BUCKET || !is_alike(first))
             {
-                self.send(std::mem::take(&mut bucket), call_bytes);
+                self.send(std::mem::take(&mut bucket));
                 bucket_bytes = 0;
             }
             bucket.push((id, storage));
             bucket_bytes += bytes;
         }
-        self.send(bucket, call_bytes);
+        self.send(bucket);
         let default = self.departures.default_in_flight();
         self.finish_leaving(self.group.settings.in_flight.unwrap_or(default));
     }
 
-    fn send(&mut self, members: Vec<(ItemId, Storage)>, call_bytes: u64) {
+    fn send(&mut self, members: Vec<(ItemId, Storage)>) {
         let Some(&(id, _)) = members.first() else { return };
         let Ticket { stream, account, .. } = self.ticket(id).clone();
         let bytes = members.iter().map(|(_, storage)| aligned(storage.bytes())).sum();
@@ -176,7 +178,7 @@ impl Lane {
             (Parcel::new(buffer, stream, self.group.clone(), account.clone()), 0);
         for (member, _) in members {
             let Some(item) = self.items.get_mut(&member) else { continue };
-            (item.place, item.call_bytes) = (Whereabouts::Parcel { id, offset }, call_bytes);
+            item.place = Whereabouts::Parcel { id, offset };
             offset += aligned(item.bytes);
             parcel.members += 1;
             parcel.first_sequence = parcel.first_sequence.min(*item.ticket.sequences.start());
@@ -210,14 +212,14 @@ impl Lane {
 
     pub fn begin_pass(&mut self, pass: u64, nodes: &[u64]) {
         let is_home = |item: &Item| matches!(item.place, Whereabouts::Home(_));
-        let newest =
-            self.items.values().filter_map(Item::if_free_to_leave).map(Storage::bytes).sum();
+        let unsent = self.items.values().filter(|item| item.call_bytes.is_none());
+        let newest = unsent.filter_map(Item::if_free_to_leave).map(Storage::bytes).sum();
         let wanted = (self.items.iter())
             .filter(|(_, item)| !is_home(item) || item.if_free_to_leave().is_some())
             .map(|(&id, item)| Wanted {
                 item: id,
                 bytes: item.bytes,
-                call_bytes: if is_home(item) { newest } else { item.call_bytes },
+                call_bytes: item.call_bytes.unwrap_or(newest),
                 sequences: item.ticket.sequences.clone(),
             });
         if let Some(returns) = Returns::new(wanted, nodes, self.group.settings.prefetch) {

@@ -165,6 +165,19 @@ fn host_bytes_stay_near_what_is_used_as_sizes_change() {
 }
 
 #[test]
+fn what_fits_under_a_host_limit_still_lowers_the_peak() {
+    take_turn();
+    for target in Target::all() {
+        let step = |region: Option<&Region>| measure(SMALL, target, |model| model.step(region));
+        let limited = swap_everything("in_flight = 0\nhost_limit = '512KiB'");
+        let (plain, report) = (step(None), limited.scope(|| step(Some(&Region::swap("block")))));
+        let moved = report.groups()[0].bytes_moved;
+        assert!(moved > 0 && report.groups()[0].bytes_refused > 0, "{report}");
+        assert!(report.peak_bytes() + moved * 9 / 10 <= plain.peak_bytes(), "{plain}{report}");
+    }
+}
+
+#[test]
 fn only_decide_and_exclude_choose_what_moves() {
     take_turn();
     let tagged = || [Selector::Tag("wanted".into())];
