@@ -2,6 +2,7 @@
 
 mod file;
 mod matcher;
+mod misspelt;
 mod parse;
 mod pattern;
 #[cfg(test)]
@@ -119,11 +120,6 @@ impl Rules {
 }
 
 impl Rule {
-    /// A part of its `match` that fits none of these names.
-    pub fn stranger(&self, names: &[&str]) -> Option<&str> {
-        self.pattern.stranger(names)
-    }
-
     fn counts_calls(&self) -> bool {
         self.calls.is_some() || self.every.is_some()
     }

@@ -209,7 +209,7 @@ impl Parser<'_> {
                 "prefetch" => &mut settings.prefetch,
                 "host_limit" => &mut settings.host_limit,
                 _ => {
-                    settings.dir = Some(self.read(&entry, values::text)?.into());
+                    settings.dir = Some(self.read(&entry, values::directory)?);
                     continue;
                 }
             };
@@ -226,7 +226,9 @@ fn left_by_pasting(line: &str) -> Option<&'static str> {
         Some("remove the Markdown fence")
     } else if code.contains(['\u{2018}', '\u{2019}', '\u{201c}', '\u{201d}']) {
         Some("it has curly quotes; write straight ones")
-    } else if code.contains(|c: char| !c.is_ascii() && (c.is_whitespace() || c == '\u{200b}')) {
+    } else if code
+        .contains(|c: char| !c.is_ascii() && (c.is_whitespace() || values::ZERO_WIDTH.contains(&c)))
+    {
         Some("it has a no-break or other unusual space; write a plain one")
     } else {
         None

@@ -23,7 +23,7 @@ fn a_file_as_people_save_it_means_the_same() {
     let utf16 =
         |text: &str, order: fn(u16) -> [u8; 2]| text.encode_utf16().flat_map(order).collect();
     let marked = format!("\u{feff}{}", CLEAN.replace('\n', "\r\n"));
-    let variants: [Vec<u8>; 11] = [
+    let variants: [Vec<u8>; 12] = [
         marked.clone().into(),
         utf16(&marked, u16::to_le_bytes),
         utf16(&marked, u16::to_be_bytes),
@@ -31,6 +31,7 @@ fn a_file_as_people_save_it_means_the_same() {
         [CLEAN.as_bytes(), b"# caf\xe9\n"].concat(),
         CLEAN.replace("\"checkpoint\"", "\"Checkpoint\"").into(),
         CLEAN.replace("512MiB", "512 mib").into(),
+        CLEAN.replace("\"\n", "\u{200b}\"\n").into(),
         CLEAN.replace("\"512MiB\"", "536_870_912").into(),
         CLEAN.replace("[\"matmul\"]", "\" MatMul\"").into(),
         CLEAN.replace("0..16", "..=15").into(),
@@ -73,6 +74,16 @@ fn mistakes_get_their_line_and_a_suggestion() {
         let message = error(&CLEAN.replace(right, wrong));
         assert!(message.starts_with(expected), "{message}");
     }
+}
+
+#[test]
+fn a_tilde_is_the_home_directory() {
+    let dir = |text: &str| {
+        let policy: Policy = format!("[group.g]\ndir = '{text}'").parse().unwrap();
+        policy.0.groups["g"].dir.clone().unwrap()
+    };
+    assert_eq!(dir("~/scratch"), std::env::home_dir().unwrap().join("scratch"));
+    assert_eq!(dir("~scratch/~"), Path::new("~scratch/~"));
 }
 
 #[test]

@@ -1,12 +1,18 @@
 //! Reads one value of a policy file. An error here is a message without its place.
 
+use std::env;
 use std::ops::Range;
+use std::path::{Path, PathBuf};
 
 use toml::de::DeValue;
 
 use crate::error::suggestion;
 use crate::selector::Selector;
 use crate::size;
+
+/// Characters that come along, unseen, with text that is copied from a web page.
+pub(super) const ZERO_WIDTH: [char; 5] =
+    ['\u{200b}', '\u{200c}', '\u{200d}', '\u{2060}', '\u{feff}'];
 
 pub(super) type Read<T> = Result<T, String>;
 
@@ -17,7 +23,8 @@ pub(super) fn wrong_type<T>(key: &str, expected: &str, value: &DeValue) -> Read<
 }
 
 pub(super) fn text<'a>(key: &str, value: &'a DeValue) -> Read<&'a str> {
-    match value.as_str().map(str::trim) {
+    let is_blank = |c: char| c.is_whitespace() || ZERO_WIDTH.contains(&c);
+    match value.as_str().map(|text| text.trim_matches(is_blank)) {
         Some("") => Err(format!("`{key}` is empty")),
         Some(text) => Ok(text),
         None => wrong_type(key, "a string in quotes", value),
@@ -59,10 +66,17 @@ pub(super) fn number(key: &str, value: &DeValue, least: u64) -> Read<u64> {
 
 pub(super) fn bytes(key: &str, value: &DeValue) -> Read<u64> {
     match value {
-        DeValue::String(text) => size::parse(text),
+        DeValue::String(_) => size::parse(text(key, value)?),
         DeValue::Integer(_) => number(key, value, 0),
         _ => wrong_type(key, "a size, such as \"512MiB\"", value),
     }
+}
+
+/// A leading `~` is the home directory, as in a shell.
+pub(super) fn directory(key: &str, value: &DeValue) -> Read<PathBuf> {
+    let path = Path::new(text(key, value)?);
+    let in_home = path.strip_prefix("~").ok().and_then(|rest| Some(env::home_dir()?.join(rest)));
+    Ok(in_home.unwrap_or_else(|| path.into()))
 }
 
 pub(super) fn selector(key: &str, value: &DeValue) -> Read<Selector> {

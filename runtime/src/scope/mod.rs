@@ -1,5 +1,6 @@
 //! The regions that a thread is in, and what the policy makes of each as it is entered.
 
+mod first_step;
 mod policies;
 
 use std::cell::RefCell;
@@ -68,6 +69,7 @@ pub(crate) fn enter(spec: &Arc<Spec>, when: bool, decide: Option<DecideFn>) -> G
             let leaves_options = rule.is_some_and(|rule| rules.rules[rule].mode.is_none());
             ruling = (is_profiled || leaves_options || (when && mode != Mode::Named))
                 .then(|| (matcher.policy.clone(), rule));
+            stack.policies.note_call(spec, stack.entries.is_empty());
         }
         let is_on =
             when && mode != Mode::Named && (has_gradients || (counts && mode == Mode::Exclude));

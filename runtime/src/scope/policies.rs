@@ -4,8 +4,10 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, OnceLock};
 
 use super::STACK;
+use super::first_step::FirstStep;
 use crate::error::Error;
 use crate::policy::{Matcher, Policy};
+use crate::spec::Spec;
 use crate::{lock, session, tape};
 
 static INSTALLED: Mutex<Option<Policy>> = Mutex::new(None);
@@ -15,12 +17,13 @@ static GENERATION: AtomicU64 = AtomicU64::new(1);
 pub(super) struct Policies {
     scoped: Vec<Matcher>,
     shared: Option<Matcher>,
+    first_step: Option<FirstStep>,
     generation: u64,
 }
 
 impl Policies {
     pub const fn new() -> Self {
-        Self { scoped: Vec::new(), shared: None, generation: 0 }
+        Self { scoped: Vec::new(), shared: None, first_step: None, generation: 0 }
     }
 
     #[inline]
@@ -28,9 +31,15 @@ impl Policies {
         let generation = GENERATION.load(Ordering::Acquire);
         if self.scoped.is_empty() && self.generation != generation {
             self.shared = shared_policy().map(matcher);
+            self.first_step = self.shared.as_ref().and_then(|new| FirstStep::new(&new.policy));
             self.generation = generation;
         }
         self.scoped.last_mut().or(self.shared.as_mut())
+    }
+
+    #[inline]
+    pub fn note_call(&mut self, spec: &Spec, is_outermost: bool) {
+        self.first_step.take_if(|step| step.note(spec, is_outermost));
     }
 }
 

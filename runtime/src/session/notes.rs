@@ -2,7 +2,6 @@
 
 use rustc_hash::FxHashSet;
 
-use crate::error::nearest;
 use crate::policy::Policy;
 use crate::report::{RegionReport, Report};
 use crate::selector::Selector;
@@ -19,21 +18,11 @@ pub(super) fn add(report: &mut Report, policies: &[(Policy, FxHashSet<usize>)], 
     let regions: Vec<&str> = report.regions.iter().map(|region| &*region.name).collect();
     let groups: Vec<&str> = report.groups.iter().map(|group| &*group.name).collect();
     for (Policy(rules), used) in policies {
-        for (index, rule) in rules.rules.iter().enumerate().filter(|(i, _)| !used.contains(i)) {
-            report.unmatched_rules.push(rules.describe(index));
-            if let Some(name) = rule.stranger(&regions)
-                && let Some(near) = nearest(name, &regions)
-            {
-                report.notes.push(format!("no region is called `{name}`; did you mean `{near}`?"));
-            }
-        }
-        let unset: Vec<&str> =
-            groups.iter().copied().filter(|&name| !rules.groups.contains_key(name)).collect();
-        for name in rules.groups.keys().filter(|name| !groups.contains(&name.as_str())) {
-            let hint = nearest(name, &unset).map(|near| format!("; did you mean `{near}`?"));
-            let (source, hint) = (&rules.source, hint.unwrap_or_default());
-            report.notes.push(format!("no region used [group.{name}] ({source}){hint}"));
-        }
+        let unused = (0..rules.rules.len()).filter(|rule| !used.contains(rule));
+        report.unmatched_rules.extend(unused.map(|rule| rules.describe(rule)));
+        let unused = |name| format!("no region used [group.{name}] ({})", rules.source);
+        report.notes.extend(rules.unused_groups(&groups).map(unused));
+        report.notes.extend(rules.misspellings(&regions, &groups));
     }
 
     let has_refusals = report.groups.iter().any(|group| group.bytes_refused > 0);

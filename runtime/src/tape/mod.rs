@@ -181,13 +181,14 @@ impl sys::Hooks for Engine {
     }
 }
 
-/// Connects the engine to libtorch.
-///
-/// # Panics
-///
-/// If something else has taken the hooks.
+/// Connects the engine to libtorch, unless something else has taken the hooks.
+pub(crate) fn try_install() -> Result<(), &'static Failure> {
+    sys::install::<Engine>()
+}
+
+/// Like [`try_install`], but panics on failure.
 pub(crate) fn install() {
-    if let Err(cause) = sys::install::<Engine>() {
+    if let Err(cause) = try_install() {
         panic!("remat cannot run in this process: {cause}");
     }
 }

@@ -71,14 +71,19 @@ fn misspelt_names_and_a_missing_mode_get_their_cure() {
     take_turn();
     let text = |lines: &str| rule(lines).scope(|| profile(model)).to_string();
     let misspelt = text("match = 'Model/block'\nmode = 'swap'");
-    assert!(misspelt.contains("no region is called `Model`; did you mean `model`?"), "{misspelt}");
+    assert!(
+        misspelt.contains("policy:1: no region was called `Model`; did you mean `model`?"),
+        "{misspelt}"
+    );
     let too_late = text("match = 'block'\ncalls = 99\nmode = 'swap'");
     assert!(too_late.contains("matched nothing") && !too_late.contains("called"), "{too_late}");
 
     let swap = "match = 'block'\nmode = 'swap'\ngroup = 'blocks'\n[group.blocks]\nmin_size = 0";
     assert!(!text(swap).contains("no region used"));
     let unused = text(&swap.replace("group.blocks", "group.blokcs"));
-    assert!(unused.contains("used [group.blokcs] (policy); did you mean `blocks`?"), "{unused}");
+    assert!(unused.contains("the group `blocks`, but the table is [group.blokcs]"), "{unused}");
+
+    assert!(text(&swap.replace("group.blocks", "group.x")).contains("no region used [group.x]"));
 
     let modeless = text("match = 'block'\nkeep = 'matmul'");
     assert!(modeless.contains("; give the rule `mode = \"checkpoint\"`"), "{modeless}");
@@ -102,6 +107,37 @@ fn a_scope_wins_over_install_and_that_over_the_environment() {
         let text = child::text(child::command().env("REMAT_POLICY", value).output(), true);
         assert!(text.contains(&format!("modes: {expected}\nthen: off exclude")), "{text}");
     }
+}
+
+#[test]
+fn misspelt_names_in_the_environment_s_policy_warn_without_a_profile() {
+    if child::is_child() {
+        let x = Tensor::randn([8], FLOAT).requires_grad_(true);
+        for _ in 0..3 {
+            let y = Region::named("Encoder::forward").run(|| x.sin());
+            let y = Region::swap("Decoder::forward").group("cells").run(|| y.sin());
+            y.sum(Kind::Float).backward();
+        }
+        return;
+    }
+    let folder = tempfile::tempdir().unwrap();
+    let file = folder.path().join("p.toml");
+    let warnings = |pattern: &str, group: &str| {
+        let text = format!("[[rule]]\nmatch = '{pattern}'\nmode = 'swap'\n[group.{group}]");
+        std::fs::write(&file, text).unwrap();
+        let text = child::text(child::command().env("REMAT_POLICY", &file).output(), true);
+        Vec::from_iter(text.lines().filter_map(|l| Some(l.split_once("p.toml")?.1.to_owned())))
+    };
+    assert_eq!(warnings("Decoder::forward", "cells"), [""; 0]);
+    assert_eq!(warnings("something else", "unrelated"), [""; 0]);
+    assert_eq!(
+        warnings("Encoder::froward", "cell"),
+        [
+            ":1: no region was called `Encoder::froward`; did you mean `Encoder::forward`?",
+            ": regions use the group `cells`, but the table is [group.cell]"
+        ]
+    );
+    assert!(warnings("forward", "cells")[0].ends_with("did you mean `Decoder::forward`?"));
 }
 
 #[test]
