@@ -142,6 +142,7 @@ fn a_tmpfs_gets_a_warning() {
 
 #[test]
 fn resident_memory_falls_with_the_peak() {
+    const OWN_MAPPINGS: &str = "MALLOC_MMAP_THRESHOLD_";
     if child::is_child() {
         take_turn();
         let kibibytes = |key: &str| -> i64 {
@@ -157,7 +158,10 @@ fn resident_memory_falls_with_the_peak() {
             kibibytes("VmHWM:") - before
         });
         println!("resident KiB: {checkpointed} checkpointed, {swapped} swapped, {plain} plain");
-        return assert!(2 * checkpointed < plain && 5 * swapped < 3 * plain);
+        // In glibc's heap, the gaps between blocks stay resident, and their size varies by the run.
+        let percent = if std::env::var_os(OWN_MAPPINGS).is_some() { 30 } else { 65 };
+        return assert!(100 * checkpointed.max(swapped) < percent * plain);
     }
-    println!("{}", child::text(child::command().output(), true));
+    println!("{}", child::text(child::command().env_remove(OWN_MAPPINGS).output(), true));
+    println!("{}", child::text(child::command().env(OWN_MAPPINGS, "131072").output(), true));
 }
