@@ -43,10 +43,15 @@ impl FirstStep {
             }
             return true;
         }
-        if !self.regions.contains(&spec.name) {
-            self.regions.insert(spec.name.clone());
-        }
-        self.groups.extend(spec.options.group.clone());
+        add(&mut self.regions, &spec.name);
+        spec.options.group.iter().for_each(|group| add(&mut self.groups, group));
         self.regions.len() > MAX_NAMES
+    }
+}
+
+/// Allocates only for a new name.
+fn add(names: &mut BTreeSet<String>, name: &str) {
+    if !names.contains(name) {
+        names.insert(name.to_owned());
     }
 }

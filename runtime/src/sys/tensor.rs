@@ -5,6 +5,7 @@ use std::mem::MaybeUninit;
 use tch::{Kind, Tensor};
 
 use super::{Device, StorageRef, ffi};
+use crate::graph::cost::elements;
 
 /// Only ever seen by reference, while the tensor that it describes is alive and unchanged.
 #[repr(transparent)]
@@ -33,6 +34,11 @@ impl TensorFacts {
 
     pub fn item_bytes(&self) -> u64 {
         self.0.item_bytes.into()
+    }
+
+    /// The size of its own elements, which its storage's need not be.
+    pub fn bytes(&self) -> u64 {
+        elements(self.shape()).saturating_mul(self.item_bytes())
     }
 
     pub fn shape(&self) -> &[i64] {

@@ -7,6 +7,7 @@ use super::frame::Frame;
 use super::slots::describe;
 use super::store::{Recipe, reason};
 use crate::graph::cost::elements;
+use crate::graph::operators::Operator;
 use crate::sys::{Invocation, Mask, Outcome};
 
 /// About the size of the CPU generator's state, which a replay would need instead.
@@ -16,8 +17,7 @@ const GENERATOR_BYTES: u64 = 2500;
 pub(super) fn bits_bytes(invocation: &Invocation<'_>) -> Option<u64> {
     let is_mask = invocation.operator().draws_a_mask && invocation.device().is_cpu();
     let facts = invocation.inputs().first().filter(|_| is_mask)?;
-    let count = elements(facts.shape());
-    (count * facts.item_bytes() == facts.storage_bytes()).then(|| Mask::bytes_for(count))
+    (facts.bytes() == facts.storage_bytes()).then(|| Mask::bytes_for(elements(facts.shape())))
 }
 
 impl State {
@@ -30,22 +30,20 @@ impl State {
             None => bytes <= GENERATOR_BYTES || !frame.choosers.is_empty(),
         }
     }
+}
 
-    pub(super) fn pack_bits(
-        &self,
-        outcome: &Outcome<'_>,
-        frame: &Frame,
-    ) -> Result<Recipe, &'static str> {
-        outcome.input(0, |facts| {
-            let mask =
-                facts.storage().and_then(|drawn| Mask::pack(&drawn, facts.item_bytes()).ok());
-            let mask = mask.ok_or("there was no memory to hold it as bits")?;
-            let charge = frame.region.account.as_ref().and_then(|account| {
-                let operator = self.store.calls.last().map(|recorded| recorded.operator);
-                account.keep(&mask.bits, Some(Arc::new(describe(facts, operator))), reason::BITS)
-            });
-            charge.iter().for_each(|charge| charge.confirm());
-            Ok(Recipe::Bits { mask, _charge: charge })
-        })
-    }
+pub(super) fn pack_bits(
+    operator: &'static Operator,
+    outcome: &Outcome<'_>,
+    frame: &Frame,
+) -> Result<Recipe, &'static str> {
+    outcome.input(0, |facts| {
+        let mask = facts.storage().and_then(|drawn| Mask::pack(&drawn, facts.item_bytes()).ok());
+        let mask = mask.ok_or("there was no memory to hold it as bits")?;
+        let charge = frame.region.account.as_ref().and_then(|account| {
+            account.keep(&mask.bits, Some(Arc::new(describe(facts, Some(operator)))), reason::BITS)
+        });
+        charge.iter().for_each(|charge| charge.confirm());
+        Ok(Recipe::Bits { mask, _charge: charge })
+    })
 }

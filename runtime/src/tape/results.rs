@@ -6,6 +6,7 @@ use smallvec::SmallVec;
 
 use super::decide::Undecided;
 use super::frame::Frame;
+use super::masks::pack_bits;
 use super::record::{Begun, with_storages};
 use super::slots::{SlotId, describe};
 use super::store::{Content, Recipe, reason};
@@ -29,8 +30,10 @@ pub(super) fn finish(
     let (outcome, call) = ran.unzip();
     let recipe = outcome.as_ref().ok_or(reason::POINTER).and_then(|outcome| {
         state.obstacle(&begun, outcome).map_or(Ok(()), Err)?;
-        call.flatten()
-            .map_or_else(|| state.pack_bits(outcome, frame), |call| Ok(Recipe::Call(call)))
+        match call.flatten() {
+            Some(call) => Ok(Recipe::Call(call)),
+            None => pack_bits(operator, outcome, frame),
+        }
     });
     let mut result = Ok(());
     match (outcome, recipe) {
@@ -131,8 +134,7 @@ impl State {
             if self.is_new(storage.id(), outcome) {
                 let info = self.describes.then(|| Arc::new(describe(facts, Some(operator))));
                 let has_undefined_bytes = (operator.has_scratch_results && result > 0)
-                    || elements(facts.shape()).saturating_mul(facts.item_bytes())
-                        < facts.storage_bytes();
+                    || facts.bytes() < facts.storage_bytes();
                 let value = add(
                     self,
                     facts,

@@ -5,13 +5,12 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use remat_tests::native::{self, Generator};
 use remat_tests::sim::{self, Role, Stream, Wait};
+use remat_tests::target::{FLOAT, take_turn};
 use tch::nn::{self, ModuleT, OptimizerConfig, RNN};
 use tch::{Device, Kind, Reduction, Tensor};
 
-const FLOAT: (Kind, Device) = (Kind::Float, Device::Cpu);
-
 fn on_fresh_device(test: impl FnOnce()) {
-    remat_tests::target::take_turn();
+    take_turn();
     sim::manual_seed(0);
     test();
     sim::synchronize();

@@ -6,7 +6,7 @@ use rustc_hash::FxBuildHasher;
 use smallvec::SmallVec;
 use tch::Kind;
 
-use crate::graph::cost::{Launch, elements, result_elements, workspace};
+use crate::graph::cost::{Launch, result_elements, workspace};
 use crate::graph::operators::Operator;
 use crate::graph::{OpId, ScopeId, ValueId};
 use crate::plan::{Event, Step, Tactics};
@@ -46,7 +46,7 @@ impl State {
         };
         let (mut inputs, mut longest_wait) = (0, (index, 0));
         for (position, ((facts, _), &slot)) in with_storages(tensors).zip(&slots).enumerate() {
-            let bytes = elements(facts.shape()).saturating_mul(facts.item_bytes());
+            let bytes = facts.bytes();
             inputs += bytes;
 
             if invocation.requires_grad(position) && !operator.reads_only_geometry {
