@@ -114,7 +114,7 @@ fn it_recomputes_less_than_checkpointing_the_first_blocks() {
     take_turn();
     let block = Region::checkpoint("block");
     // Seven blocks give half the plain peak.
-    for (count, percent) in [(1, 100), (3, 100), (7, 80), (11, 100), (12, 100)] {
+    for (count, percent) in [(1, 80), (3, 80), (7, 80), (11, 100), (12, 100)] {
         let first = |index| (index < count).then_some(&block);
         let blocks = measure(MEDIUM, Target::Cpu, |model| model.forward(first).backward());
         let planned = in_region(MEDIUM, Target::Cpu, &budget(blocks.peak_bytes()));

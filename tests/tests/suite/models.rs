@@ -62,7 +62,8 @@ fn the_number_of_threads_changes_before_backward() {
     assert_eq!(difference(&run(None), &run(Some(&Region::checkpoint("block")))), None);
 }
 
-fn check_family<M: ModuleT>(side: i64, build: fn(&Path, i64) -> M) {
+/// It must recompute over `times` as much as it keeps.
+fn check_family<M: ModuleT>(side: i64, times: u64, build: fn(&Path, i64) -> M) {
     take_turn();
     let program = |case: &Case| {
         let model = case.model(|path| build(path, 10));
@@ -74,30 +75,30 @@ fn check_family<M: ModuleT>(side: i64, build: fn(&Path, i64) -> M) {
     let (actual, report) = remat::profile(|| Case::run(target, Way::Checkpoint, program));
     assert_eq!(difference(&expected, &actual), None);
     let region = &report.regions()[0];
-    assert!(region.recomputed_bytes > 2 * region.kept_bytes, "{report}");
+    assert!(region.recomputed_bytes > times * region.kept_bytes, "{report}");
 }
 
 macro_rules! families {
-    ($($name:ident: $side:expr, $build:expr;)*) => {
+    ($($name:ident: $side:expr, $times:expr, $build:expr;)*) => {
         mod vision {
             use super::*;
             $(#[test]
             fn $name() {
-                check_family($side, $build);
+                check_family($side, $times, $build);
             })*
         }
     };
 }
 
 families! {
-    alex: 224, alexnet::alexnet;
-    conv_mixer: 28, convmixer::c1024_20;
-    dense: 224, densenet::densenet121;
-    dino: 56, |path, _| dinov2::vit_small(path);
-    efficient: 64, efficientnet::b0;
-    inception_v3: 80, inception::v3;
-    mobile: 64, mobilenet::v2;
-    residual: 64, resnet::resnet18;
-    squeeze: 64, squeezenet::v1_1;
-    vgg_with_norms: 224, vgg::vgg11_bn;
+    alex: 224, 2, alexnet::alexnet;
+    conv_mixer: 28, 5, convmixer::c1024_20;
+    dense: 224, 5, densenet::densenet121;
+    dino: 56, 5, |path, _| dinov2::vit_small(path);
+    efficient: 64, 5, efficientnet::b0;
+    inception_v3: 80, 5, inception::v3;
+    mobile: 64, 5, mobilenet::v2;
+    residual: 64, 5, resnet::resnet18;
+    squeeze: 64, 5, squeezenet::v1_1;
+    vgg_with_norms: 224, 5, vgg::vgg11_bn;
 }

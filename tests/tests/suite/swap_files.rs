@@ -159,7 +159,7 @@ fn resident_memory_falls_with_the_peak() {
         });
         println!("resident KiB: {checkpointed} checkpointed, {swapped} swapped, {plain} plain");
         // In glibc's heap, the gaps between blocks stay resident, and their size varies by the run.
-        let percent = if std::env::var_os(OWN_MAPPINGS).is_some() { 30 } else { 65 };
+        let percent = if std::env::var_os(OWN_MAPPINGS).is_some() { 30 } else { 60 };
         return assert!(100 * checkpointed.max(swapped) < percent * plain);
     }
     println!("{}", child::text(child::command().env_remove(OWN_MAPPINGS).output(), true));
