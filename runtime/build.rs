@@ -12,6 +12,7 @@ const SOURCES: &[&str] = &[
     "retry",
     "dispatch",
     "errand",
+    "python",
     "engine",
     "meter",
     "card",

@@ -1,5 +1,8 @@
 // The autograd engine, changed only to hand Rust the saved tensors and the ends of each backward.
+#include <ATen/SavedTensorHooks.h>
+#include <c10/util/FunctionRef.h>
 #include <c10/util/ScopeExit.h>
+#include <dlfcn.h>
 #include <torch/csrc/autograd/engine.h>
 #include <torch/csrc/autograd/functions/accumulate_grad.h>
 #include <torch/csrc/autograd/graph_task.h>
@@ -7,6 +10,8 @@
 
 #include "call.h"
 #include "errand.h"
+#include "graft.h"
+#include "python.h"
 
 namespace remat {
 
@@ -90,9 +95,28 @@ class Hooks final : public autograd::SavedVariableHooks {
   uint32_t version_ = 0;
 };
 
-class Engine final : public autograd::Engine {
-  using NodePointer = decltype(autograd::Edge::function);
+using NodePointer = decltype(autograd::Edge::function);
+using Future = c10::intrusive_ptr<at::ivalue::Future>;
+using Task = std::shared_ptr<autograd::GraphTask>;
 
+// `given` are the program's own hooks. Those may count or change what is saved, so they always get it.
+SavedHooks choose_hooks(SavedHooks given) {
+  if (replaying) return nullptr;
+  if (!handlers.wants_saved()) return given;
+  if (given) return without_early_stop(std::move(given));
+  // torch.func turns hooks off.
+  return is_in_python && !at::SavedTensorDefaultHooks::is_enabled() ? nullptr : std::make_unique<Hooks>();
+}
+
+Future run_pass(const Task& task, c10::function_ref<Future()> run) {
+  const Pass pass{*task};
+  handlers.pass_begins(task->id_, &pass);
+  const auto end = c10::make_scope_exit([&] { handlers.pass_ends(task->id_); });
+  const TakesErrands waiter(*task);
+  return run();
+}
+
+class Engine final : public autograd::Engine {
  public:
   static autograd::Engine& get() {
     // Never freed: other threads may go on while the main one ends.
@@ -100,21 +124,51 @@ class Engine final : public autograd::Engine {
     return *engine;
   }
 
-  std::unique_ptr<autograd::SavedVariableHooks> get_default_saved_variable_hooks() override {
-    return !replaying && handlers.wants_saved() ? std::make_unique<Hooks>() : nullptr;
-  }
+  SavedHooks get_default_saved_variable_hooks() override { return choose_hooks(nullptr); }
 
-  c10::intrusive_ptr<at::ivalue::Future> execute_with_graph_task(const std::shared_ptr<autograd::GraphTask>& task,
-                                                                 NodePointer root,
-                                                                 autograd::InputBuffer&& inputs) override {
-    const Pass pass{*task};
-    handlers.pass_begins(task->id_, &pass);
-    const auto end = c10::make_scope_exit([&] { handlers.pass_ends(task->id_); });
-    const TakesErrands waiter(*task);
+  Future execute_with_graph_task(const Task& task, NodePointer root, autograd::InputBuffer&& inputs) override {
     // Device threads start once in a process, for whichever engine runs first. So only one ever runs.
-    return get_base_engine().execute_with_graph_task(task, std::move(root), std::move(inputs));
+    return run_pass(task, [&] { return get_base_engine().execute_with_graph_task(task, std::move(root), std::move(inputs)); });
   }
 };
+
+// Python's backward goes straight to its own engine, whichever is the default. So that engine gets the
+// same two overrides, and stays as it is in all else.
+class PythonEngine {
+ public:
+  static void adopt(autograd::Engine& engine) {
+    static const bool is_ready = [&] {
+      graft = new Graft<autograd::Engine>(engine);
+      graft->replace(kHooks, &hooks);
+      graft->replace(kExecute, &execute);
+      return is_in_python = true;
+    }();
+    if (is_ready && !graft->is_on(engine)) graft->put_on(engine);
+  }
+
+ private:
+  static constexpr auto kHooks = &autograd::Engine::get_default_saved_variable_hooks;
+  static constexpr auto kExecute = &autograd::Engine::execute_with_graph_task;
+  static inline Graft<autograd::Engine>* graft = nullptr;
+
+  static SavedHooks hooks(autograd::Engine* self) { return choose_hooks(graft->original(kHooks)(self)); }
+
+  static Future execute(autograd::Engine* self, const Task& task, NodePointer root, autograd::InputBuffer&& inputs) {
+    return run_pass(task, [&] { return graft->original(kExecute)(self, task, std::move(root), std::move(inputs)); });
+  }
+};
+
+// A storage has one hook, so a process has room for one copy of remat. The dispatcher is what they share.
+void claim_process() {
+  auto& dispatcher = c10::Dispatcher::singleton();
+  const c10::FunctionSchema claim("remat::claim", "", {}, {});
+  const auto other = dispatcher.findSchema(claim.operator_name());
+  TORCH_CHECK(!other, "another copy of remat is at work, in ", other->debug(), "; link all code that has regions into one library");
+  Dl_info library;
+  const bool is_named = dladdr(reinterpret_cast<void*>(&claim_process), &library) != 0;
+  // Never freed: that would undo it.
+  new auto(dispatcher.registerDef(claim, is_named ? library.dli_fname : "another library"));
+}
 
 }  // namespace
 
@@ -122,13 +176,21 @@ extern "C" {
 
 bool remat_install(const Handlers* given) {
   return guarded([&] {
-    TORCH_CHECK(&autograd::Engine::get_default_engine() == &autograd::Engine::get_base_engine(),
-                "another autograd engine is installed, as in a Python process");
+    const autograd::Engine& present = autograd::Engine::get_default_engine();
     handlers = *given;
     check_watch();
+    claim_process();
+    TORCH_CHECK(is_python_engine(present) || &present == &autograd::Engine::get_base_engine(),
+                "another autograd engine is installed");
     install_recorder();
-    autograd::set_default_engine_stub(&Engine::get);
+    if (!is_python_engine(present)) autograd::set_default_engine_stub(&Engine::get);
   });
+}
+
+// Python makes its engine anew in a forked child, and a Rust program may import torch at any time.
+void remat_follow_python() {
+  autograd::Engine& present = autograd::Engine::get_default_engine();
+  if (is_python_engine(present)) PythonEngine::adopt(present);
 }
 
 bool remat_grad_is_enabled() { return c10::GradMode::is_enabled(); }

@@ -59,7 +59,7 @@ struct TensorFacts {
   Device device;
   int8_t scalar_type;
   uint8_t item_bytes;
-  // The memory belongs to someone else, as with from_blob.
+  // Someone else can write to the memory unseen, as with from_blob or a numpy array.
   bool borrowed;
   // It is the indices or the values of a sparse tensor.
   bool is_part;
@@ -90,6 +90,9 @@ struct Handlers {
 };
 REMAT_LAYOUT(Handlers, 80, out_of_memory, 72);
 inline Handlers handlers;
+
+// Whether Python's autograd engine is in use.
+inline std::atomic<bool> is_in_python = false;
 
 // This thread's T. Unlike a plain thread-local, it can still be used by other ones' destructors.
 template <class T>
@@ -133,10 +136,10 @@ bool guarded(Body&& body) noexcept {
 
 [[noreturn]] inline void throw_last_error() { throw std::runtime_error(last_error()); }
 
-// For the shim's own tensor work: unseen by the recorder, by autograd and by autocast.
+// For the shim's own tensor work: unseen by the recorder, by autograd, by autocast and by Python's modes.
 class Unobserved {
   c10::impl::ExcludeDispatchKeyGuard keys_{c10::autograd_dispatch_keyset_with_ADInplaceOrView |
-                                           c10::autocast_dispatch_keyset |
+                                           c10::autocast_dispatch_keyset | c10::python_ks |
                                            c10::DispatchKeySet(kRecordKey)};
 };
 

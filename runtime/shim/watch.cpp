@@ -25,7 +25,11 @@ void check_watch() {
                                   "the program itself, not into a shared library");
 }
 
-bool is_borrowed(const StorageImpl& storage) { return storage.data_ptr().get_context() == nullptr && storage.nbytes() > 0; }
+bool is_borrowed(const StorageImpl& storage) {
+  // Both Tensor.numpy and from_numpy leave this mark.
+  const bool may_have_array = is_in_python && storage.device().is_cpu() && !whole_of(storage).resizable();
+  return (may_have_array || storage.data_ptr().get_context() == nullptr) && storage.nbytes() > 0;
+}
 
 Mute::Mute(c10::ArrayRef<TensorFacts> inputs) : inputs_(inputs), outer_(std::exchange(innermost_mute, this)) {}
 

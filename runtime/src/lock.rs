@@ -2,10 +2,13 @@
 //!
 //! Any other lock is a leaf: its holder takes no further one. None is held while an operator, a
 //! callback or a wait for a disk or a device runs. For those three, both rules are checked as the program runs.
+//!
+//! Inside Python, taking or dropping a reference to a storage can need the GIL. So no thread keeps the
+//! GIL while it waits for one of those three, and a leaf's holder does neither.
 
 use std::cell::Cell;
 use std::sync::atomic::{AtomicU32, Ordering};
-use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Condvar, Mutex, MutexGuard, OnceLock, PoisonError};
 
 pub(crate) const TAPE: u8 = 1;
 pub(crate) const LANES: u8 = 2;
@@ -17,6 +20,20 @@ thread_local!(static HELD: Cell<u8> = const { Cell::new(0) });
 /// Takes a leaf. A panic in one step must not fail later ones, so poisoning is ignored.
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+type Around = fn(&mut dyn FnMut());
+
+/// Runs a wait without the GIL.
+pub(crate) static AROUND_WAITS: OnceLock<Around> = OnceLock::new();
+
+/// Runs a wait for another thread, which may need the GIL before it is done.
+#[cold]
+pub(crate) fn wait_for_others<R>(wait: impl FnOnce() -> R) -> R {
+    let Some(around) = AROUND_WAITS.get() else { return wait() };
+    let (mut wait, mut result) = (Some(wait), None);
+    around(&mut || result = wait.take().map(|wait| wait()));
+    result.expect("the wait has run")
 }
 
 #[track_caller]
@@ -54,7 +71,8 @@ impl<T, const RANK: u8> Ranked<T, RANK> {
 impl<T, const RANK: u8> Guard<'_, T, RANK> {
     fn acquire(&mut self) {
         assert!(HELD.get() < RANK, "locks were taken out of order");
-        self.guard = Some(lock(&self.lock.mutex));
+        let mutex = &self.lock.mutex;
+        self.guard = Some(mutex.try_lock().ok().unwrap_or_else(|| wait_for_others(|| lock(mutex))));
         HELD.set(HELD.get() | RANK);
     }
 
@@ -81,10 +99,8 @@ impl<T, const RANK: u8> Guard<'_, T, RANK> {
     pub fn wait(&mut self) {
         let Ranked { changed, waiters, .. } = self.lock;
         waiters.fetch_add(1, Ordering::Relaxed);
-        self.guard = self
-            .guard
-            .take()
-            .map(|guard| changed.wait(guard).unwrap_or_else(PoisonError::into_inner));
+        let wait = |guard| changed.wait(guard).unwrap_or_else(PoisonError::into_inner);
+        self.guard = self.guard.take().map(|guard| wait_for_others(|| wait(guard)));
         waiters.fetch_sub(1, Ordering::Relaxed);
     }
 

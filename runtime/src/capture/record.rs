@@ -48,15 +48,15 @@ pub(super) fn record(mut invocation: Invocation<'_>) -> Result<(), Failure> {
     if is_usual && operator.is_trusted {
         invocation.mute(|facts| !is_target(facts));
     }
-    if !operator.makes_tensors && written == 0 {
-        invocation.run();
-        return Ok(());
-    }
     if operator.is(Trait::TakesTheWatch) {
         for (_, storage) in with_storages(invocation.inputs()) {
             writes::announce(&storage, None);
             storage.unwatch();
         }
+    }
+    if !operator.makes_tensors && written == 0 {
+        invocation.run();
+        return Ok(());
     }
     close::settle_verdicts(&frame)?;
 
@@ -187,13 +187,14 @@ fn begin(
     let written = writes.iter().map(|&(_, old)| old).collect();
     state.calls.push(Recorded { recipe: None, operator, written, flops: 0 });
     let is_written = |value| writes.iter().any(|&(_, old)| old == value);
-    let mut must_copy = false;
+    let (mut must_copy, mut is_verified) = (false, state.verify);
     for ((facts, storage), &(slot, value)) in with_storages(tensors).zip(&inputs) {
         let state = &mut **state;
         state.slots.watch(slot, &storage);
         if state.graph[value].producer.is_none() {
             state.hold(value, &storage);
             state.notes[value].add_reader(facts);
+            state.notes[value].address.get_or_insert_with(|| storage.address().addr());
             if is_written(value) || operator.is(Trait::ReadsStorage) {
                 state.notes[value].footprint = Footprint::Whole;
             }
@@ -207,6 +208,9 @@ fn begin(
         let is_held = state.graph[value].producer.is_none() && state.slots[slot].current == value;
         if is_held && (may_vanish || is_written(value)) {
             writes::overwrite(state, slot, &storage, false);
+        } else if is_held && facts.is_borrowed() {
+            // It may well be a weight, too large to copy, to which a numpy array can still write.
+            is_verified |= sys::is_in_python() && facts.device().is_cpu();
         }
         inputs[index].1 = state.slots[slot].current;
     }
@@ -221,5 +225,6 @@ fn begin(
         bits_bytes,
         keeps_bits,
         is_transposed,
+        is_verified,
     })
 }

@@ -30,6 +30,8 @@ pub(super) struct Begun {
     /// Its result is a mask that is held as bits, so its generator does not matter.
     pub keeps_bits: bool,
     pub is_transposed: bool,
+    /// A replay has to give results with the same checksums.
+    pub is_verified: bool,
 }
 
 /// `None` if the operator threw.
@@ -94,7 +96,7 @@ pub(super) fn finish(
     steps::after_operator(locked, operator, Some(op), work);
     locked.edit(|graph, unneeded| graph.release_op(op, unneeded));
     locked.sweep();
-    if locked.verify { note_checksums(locked, op) } else { Ok(()) }
+    if begun.is_verified { note_checksums(locked, op) } else { Ok(()) }
 }
 
 pub(super) fn finish_unrecorded(

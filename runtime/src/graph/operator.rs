@@ -81,7 +81,8 @@ impl Operator {
     pub fn new(schema: Schema) -> Self {
         let overload = if schema.overload.is_empty() { "default" } else { &schema.overload };
         let own_name = schema.name.strip_prefix("aten::");
-        let traits = own_name.map(|name| Traits::of(name, overload)).unwrap_or_default();
+        let traits = own_name
+            .map_or_else(|| Traits::of_foreign(&schema.name), |name| Traits::of(name, overload));
         let (family, is) = (traits.family(), |wanted| traits.has(wanted));
         let position = |name: &str| schema.arguments.iter().position(|a| a.name == name);
 

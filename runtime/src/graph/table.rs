@@ -46,7 +46,7 @@ pub(crate) enum Trait {
     Overwrites,
     /// It writes only what its schema declares, but may ask for mutable pointers to what it reads.
     Trusted,
-    /// It needs the one hook of its input's storage for itself.
+    /// It needs the one hook of its inputs' storages for itself, or another thread will write to them.
     TakesTheWatch,
     /// Only its first result is defined to the last byte. The others are workspaces or padded.
     HasScratchResults,
@@ -153,6 +153,14 @@ impl Traits {
         };
         let rows = TABLE.iter().filter(|(_, names)| names.split_whitespace().any(fits));
         Self(rows.flat_map(|(traits, _)| *traits).fold(0, |bits, &each| bits | 1 << each as u64))
+    }
+
+    /// Those of any other operator. A collective may return before it has taken its pointers, and the
+    /// watch would miss one that is taken while this thread's next operator has muted it.
+    pub fn of_foreign(name: &str) -> Self {
+        let is_collective = name.starts_with("c10d::")
+            || (name.starts_with("_c10d_functional::") && name.ends_with('_'));
+        Self(u64::from(is_collective) << Trait::TakesTheWatch as u64)
     }
 
     pub fn has(self, wanted: Trait) -> bool {

@@ -136,6 +136,15 @@ impl Request {
 
     fn start(&self, around: Option<&Frame>) -> Frame {
         capture::install();
+        if sys::python_has_saved_hooks() {
+            warn_once(("hooks", self.spec.location), self.account.as_ref(), || {
+                format!(
+                    "{} saves no memory inside PyTorch's checkpoint or saved-tensor hooks, which \
+                     get all that autograd saves there",
+                    self.spec
+                )
+            });
+        }
         let route = self.route(around);
         if let Some(route) = &route {
             route.group.call_begins();

@@ -93,7 +93,9 @@ fn copy(state: &mut Locked, value: ValueId, Written { storage, after_failure }: 
     }
     let views = state.notes[value].footprint.if_small(storage.bytes()).map(<[_]>::to_vec);
     let streams = state.streams.clone();
+    let is_intact = state.check_memory(value, storage);
     let take = || -> Result<_, Failure> {
+        is_intact?;
         // An accelerator may still be filling it.
         if storage.is_pinned() {
             streams.synchronize()?;

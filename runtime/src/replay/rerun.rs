@@ -52,6 +52,10 @@ pub(super) fn rerun(
         Job { operator, recipe, stream, written: recorded.written.clone(), consumes, sequence };
     let mut sources = SmallVec::<[(ValueId, Source); 4]>::new();
     for value in state.graph.inputs(op) {
+        if let Some(original) = state.original(value) {
+            let failure = |cause| format!("cannot recompute {}: {cause}", operator.name);
+            state.check_memory(value, &original).map_err(|cause| Stop::Failed(failure(cause)))?;
+        }
         sources.push((value, state.residency.source(value).ok_or(Stop::Stale)?));
     }
     let products: SmallVec<[Product; 2]> =
@@ -95,7 +99,7 @@ pub(super) fn rerun(
 
 fn product(state: &State, value: ValueId) -> Product {
     let (facts, note) = (&state.graph[value], &state.notes[value]);
-    let checksum = state.verify.then_some(note.checksum);
+    let checksum = (state.verify || note.checksum.is_some()).then_some(note.checksum);
     Product { value, origin: facts.overwrites.ok_or(note.result), bytes: facts.bytes, checksum }
 }
 

@@ -261,6 +261,11 @@ unsafe extern "C" {
     ) -> bool;
 
     pub safe fn remat_install(handlers: &Handlers) -> bool;
+    pub safe fn remat_follow_python();
+    pub safe fn remat_is_in_python() -> bool;
+    pub safe fn remat_python_has_saved_hooks() -> bool;
+    pub safe fn remat_python_release() -> *mut c_void;
+    pub fn remat_python_retake(state: *mut c_void);
     pub safe fn remat_grad_is_enabled() -> bool;
     pub safe fn remat_exchange_graph_optimization(is_on: bool) -> bool;
     pub fn remat_pass_bare_weights(

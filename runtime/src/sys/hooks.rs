@@ -117,6 +117,7 @@ pub(crate) fn install<H: Hooks>() -> Result<(), &'static Failure> {
     static INSTALLED: OnceLock<Result<(), Failure>> = OnceLock::new();
     let install = || {
         super::heap::install();
+        crate::lock::AROUND_WAITS.get_or_init(|| super::process::without_gil);
         check(ffi::remat_install(&ffi::Handlers {
             describe,
             record: record::<H>,
@@ -130,7 +131,7 @@ pub(crate) fn install<H: Hooks>() -> Result<(), &'static Failure> {
             out_of_memory: out_of_memory::<H>,
         }))
     };
-    INSTALLED.get_or_init(install).as_ref().copied()
+    INSTALLED.get_or_init(install).as_ref().map(|()| ffi::remat_follow_python())
 }
 
 /// Runs a hook. On an error or a panic, leaves the message for the shim to throw.

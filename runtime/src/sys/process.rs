@@ -3,10 +3,12 @@
 use std::cell::RefCell;
 use std::ffi::c_void;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::ptr::NonNull;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Once, PoisonError, RwLock, RwLockWriteGuard};
 
 use super::ffi;
+use crate::lock::wait_for_others;
 
 /// A thread, by the number that autograd's nodes know it by. Numbers are not reused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -27,8 +29,8 @@ impl Thread {
         let mut run = || result = job.take().map(|job| catch_unwind(AssertUnwindSafe(job)));
         let mut run: &mut (dyn FnMut() + Send) = &mut run;
         // SAFETY: the shim calls the closure only before it returns, and the closure cannot unwind.
-        let mut send = || unsafe { ffi::remat_errand(self.0, call, (&raw mut run).cast()) };
-        if self == Self::current() || !send() {
+        let send = || unsafe { ffi::remat_errand(self.0, call, (&raw mut run).cast()) };
+        if self == Self::current() || !wait_for_others(send) {
             run();
         }
         result.expect("the job has run").unwrap_or_else(|panic| resume_unwind(panic))
@@ -43,8 +45,22 @@ pub(crate) fn on_new_thread<R: Send>(job: impl FnOnce() -> R + Send) -> Option<R
     let job = std::mem::ManuallyDrop::new(job);
     let run = || std::mem::ManuallyDrop::into_inner(job)();
     std::thread::scope(|scope| {
-        std::thread::Builder::new().spawn_scoped(scope, run).ok()?.join().ok()
+        let thread = std::thread::Builder::new().spawn_scoped(scope, run).ok()?;
+        wait_for_others(|| thread.join().ok())
     })
+}
+
+/// Lets go of Python's lock for the length of `wait`, if this thread has it.
+pub(super) fn without_gil(wait: &mut dyn FnMut()) {
+    struct Retake(NonNull<c_void>);
+    impl Drop for Retake {
+        fn drop(&mut self) {
+            // SAFETY: this thread has released this state, and takes it back once.
+            unsafe { ffi::remat_python_retake(self.0.as_ptr()) }
+        }
+    }
+    let _retake = NonNull::new(ffi::remat_python_release()).map(Retake);
+    wait();
 }
 
 /// Whether this thread's thread-locals are being destroyed. A thread must ask once after it has

@@ -220,7 +220,7 @@ impl Storage {
         (self.address().wrapping_add(part.start as usize), (part.end - part.start) as usize)
     }
 
-    fn address(&self) -> *mut u8 {
+    pub fn address(&self) -> *mut u8 {
         // SAFETY: `self` keeps the storage alive.
         unsafe { ffi::remat_storage_address(self.0.as_ptr()) }
     }

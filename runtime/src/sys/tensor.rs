@@ -68,7 +68,7 @@ impl TensorFacts {
         arguments.checked_shr(self.0.argument.into()).is_some_and(|bits| bits & 1 == 1)
     }
 
-    /// Whether its memory belongs to the user, as with `from_blob`.
+    /// Whether the user can write to its memory unseen, as with `from_blob` or a numpy array.
     pub fn is_borrowed(&self) -> bool {
         self.0.borrowed
     }

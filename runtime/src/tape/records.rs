@@ -43,6 +43,8 @@ pub(crate) struct Note {
     pub reason: Reason,
     pub verdict: Option<Verdict>,
     pub checksum: Option<u64>,
+    /// Where its bytes were when an operator first read them, if it has no producer.
+    pub address: Option<usize>,
     /// Its storage has padding or scratch space, whose bytes may differ from run to run.
     pub has_undefined_bytes: bool,
     pub was_dropped: bool,
@@ -60,6 +62,7 @@ impl Note {
             reason: "",
             verdict: None,
             checksum: None,
+            address: None,
             has_undefined_bytes: false,
             was_dropped: false,
         }

@@ -3,6 +3,7 @@
 //! No edit runs a kernel or waits. Whatever does is a step in the planner's schedule.
 
 use std::cell::Cell;
+use std::cmp::Ordering;
 use std::sync::{Arc, Weak};
 
 use smallvec::SmallVec;
@@ -121,6 +122,18 @@ impl State {
     /// The storage that forward made for a value, if the program still has it, unchanged.
     pub fn original(&self, value: ValueId) -> Option<Storage> {
         self.slots[self.notes[value].slot].original(value)
+    }
+
+    /// Fails if the storage that had a value has given up its memory, which the watch does not see.
+    pub fn check_memory(&self, value: ValueId, storage: &Storage) -> Result<(), &'static str> {
+        let has_moved = self.notes[value].address.is_some_and(|it| it != storage.address().addr());
+        // Growing moves it too, but with its contents.
+        let is_intact = match storage.bytes().cmp(&self.graph[value].bytes) {
+            Ordering::Less => false,
+            Ordering::Equal => !has_moved,
+            Ordering::Greater => true,
+        };
+        is_intact.then_some(()).ok_or("an input's memory has been freed by resizing its storage")
     }
 
     /// Changes the graph, and lets go of whatever that leaves unneeded.

@@ -34,6 +34,8 @@ pub(super) fn add(storage: &Storage, tape: &Watcher) {
 }
 
 pub(super) fn remove(storage: &WeakStorage, tape: &Watcher) {
+    // Taken before the lock, and dropped after it.
+    let alive = storage.upgrade();
     let mut watched = shard(storage.id());
     let Entry::Occupied(mut watchers) = watched.entry(storage.id()) else { return };
     // Backward drops the newest tape first.
@@ -42,7 +44,7 @@ pub(super) fn remove(storage: &WeakStorage, tape: &Watcher) {
     }
     if watchers.get().is_empty() {
         watchers.remove();
-        storage.upgrade().inspect(|storage| storage.unwatch());
+        alive.iter().for_each(Storage::unwatch);
     }
 }
 

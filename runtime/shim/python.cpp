@@ -1,0 +1,106 @@
+#include "python.h"
+
+#include <ATen/SavedTensorHooks.h>
+#include <dlfcn.h>
+
+#include <cstring>
+
+namespace remat {
+
+namespace {
+
+// Functions of the interpreter, found by name. Its objects are opaque here.
+struct Interpreter {
+  template <class Function>
+  static Function* find(const char* name) {
+    return reinterpret_cast<Function*>(dlsym(RTLD_DEFAULT, name));
+  }
+
+  void* (*own_state)() = find<void*()>("PyGILState_GetThisThreadState");
+  // It has had the first name since 3.13.
+  void* (*running_state)() = find<void*()>("PyThreadState_GetUnchecked") ?: find<void*()>("_PyThreadState_UncheckedGet");
+  void* (*release)() = find<void*()>("PyEval_SaveThread");
+  void (*retake)(void*) = find<void(void*)>("PyEval_RestoreThread");
+  int (*ensure)() = find<int()>("PyGILState_Ensure");
+  void (*undo_ensure)(int) = find<void(int)>("PyGILState_Release");
+  void* (*pending_error)() = find<void*()>("PyErr_Occurred");
+  void (*clear_error)() = find<void()>("PyErr_Clear");
+  const char* (*name_of_error)(void*) = find<const char*(void*)>("PyExceptionClass_Name");
+
+  // Null outside Python.
+  static const Interpreter* get() {
+    if (!is_in_python) return nullptr;
+    static const Interpreter interpreter;
+    return interpreter.own_state != nullptr && interpreter.running_state != nullptr ? &interpreter : nullptr;
+  }
+};
+
+// The start of libtorch's python_error, whose header needs Python's.
+struct PythonError : std::exception {
+  // Null while the exception is still pending in the interpreter.
+  void* type;
+};
+
+// If so, Python forgets it.
+bool take_early_stop(const std::exception& error) {
+  const Interpreter* python = Interpreter::get();
+  if (python == nullptr || std::strcmp(typeid(error).name(), "12python_error") != 0) return false;
+  const int lock = python->ensure();
+  void* type = reinterpret_cast<const PythonError&>(error).type ?: python->pending_error();
+  const bool is_stop = type != nullptr && std::strcmp(python->name_of_error(type), "_StopRecomputationError") == 0;
+  if (is_stop) python->clear_error();
+  python->undo_ensure(lock);
+  return is_stop;
+}
+
+// PyTorch's checkpoint ends its second run by raising an exception as the last tensor is saved, which
+// tch would turn into a panic. The function can just as well run to its end.
+class Unstopped final : public torch::autograd::SavedVariableHooks {
+ public:
+  explicit Unstopped(SavedHooks inner) : inner_(std::move(inner)) {}
+
+  void call_pack_hook(const at::Tensor& tensor) override {
+    try {
+      inner_->call_pack_hook(tensor);
+    } catch (const std::exception& error) {
+      if (!take_early_stop(error)) throw;
+      inner_.reset();
+    }
+  }
+
+  at::Tensor call_unpack_hook() override {
+    TORCH_CHECK(inner_, "remat: this function runs backward inside PyTorch's checkpoint, which needs early_stop=False");
+    return inner_->call_unpack_hook();
+  }
+
+ private:
+  SavedHooks inner_;
+};
+
+}  // namespace
+
+bool is_python_engine(const torch::autograd::Engine& engine) {
+  return std::strcmp(typeid(engine).name(), "N5torch8autograd6python12PythonEngineE") == 0;
+}
+
+SavedHooks without_early_stop(SavedHooks hooks) {
+  return torch::autograd::get_current_graph_task_id() < 0 ? std::move(hooks) : std::make_unique<Unstopped>(std::move(hooks));
+}
+
+extern "C" {
+
+bool remat_is_in_python() { return is_in_python; }
+bool remat_python_has_saved_hooks() { return is_in_python && !at::SavedTensorDefaultHooks::get_tls_state().stack.empty(); }
+
+// Returns what remat_python_retake needs, or null if this thread does not have the GIL.
+void* remat_python_release() {
+  const Interpreter* python = Interpreter::get();
+  void* own = python != nullptr ? python->own_state() : nullptr;
+  return own != nullptr && own == python->running_state() ? python->release() : nullptr;
+}
+
+void remat_python_retake(void* state) { Interpreter::get()->retake(state); }
+
+}  // extern "C"
+
+}  // namespace remat
