@@ -11,13 +11,17 @@ source "$root/scripts/book.sh"
 source "$root/scripts/oldest.sh"
 # shellcheck source=scripts/gpu.sh
 source "$root/scripts/gpu.sh"
+# shellcheck source=scripts/python.sh
+source "$root/scripts/python.sh"
 
 usage() {
   cat <<'USAGE'
 Usage: ./x COMMAND [ARGS]
 
   demo [ARGS]   Train a model with and without remat (./x demo --help)
+  ranks [ARGS]  Train a Rust model from Python, on two ranks (./x ranks --help)
   test [ARGS]   Run every test; ARGS go to cargo test
+  python [ARGS] Run the tests inside Python; ARGS go to unittest
   lint          Run rustfmt, clippy and rustdoc, with warnings denied, and look for import cycles
   bench [ARGS]  Measure remat against PyTorch (./x bench --help)
   bench trace   Plan a step that was traced on an H100 (./x bench trace --help)
@@ -54,6 +58,16 @@ case $command in
   test)
     set_up
     in_workspace test "$@"
+    ;;
+  ranks)
+    set_up
+    build_extension --lib
+    run_ranks "$@"
+    ;;
+  python)
+    set_up
+    build_extension --lib
+    test_extension "$@"
     ;;
   lint)
     set_up
