@@ -1,11 +1,14 @@
 //! The models and the training loop behind `./x demo`.
 //!
-//! [`gpt`] is the part to copy: ordinary tch, with three attributes.
+//! [`gpt`] and [`llama`] are the parts to copy: ordinary tch, with a few attributes.
 
+mod attention;
 pub mod comparison;
 pub mod corpus;
 pub mod files;
 pub mod gpt;
+pub mod llama;
+pub mod model;
 pub mod pretrained;
 pub mod progress;
 pub mod text;

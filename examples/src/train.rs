@@ -9,7 +9,7 @@ use tch::{Device, Tensor};
 
 use crate::comparison::{bit_equal, zero_gradients};
 use crate::corpus::Corpus;
-use crate::gpt::Gpt;
+use crate::model::LanguageModel;
 
 /// What stays the same between the runs that are compared.
 #[derive(Debug)]
@@ -41,7 +41,7 @@ impl Training {
     /// Trains `model`, whose variables are in `store`, and gives each step's loss to `on_step`.
     pub fn run(
         &self,
-        model: &Gpt,
+        model: &dyn LanguageModel,
         store: &nn::VarStore,
         mut on_step: impl FnMut(f64),
     ) -> Result<Run> {
@@ -49,7 +49,10 @@ impl Training {
         let (mut losses, mut times, mut report) = (Vec::new(), Vec::new(), None);
         tch::manual_seed(self.seed);
         for step in 1..=self.steps {
-            let (tokens, targets) = self.corpus.sample(store.device());
+            // The last step is the one whose peak is measured, so it has the full length.
+            let sample =
+                if step == self.steps { Corpus::sample } else { Corpus::sample_any_length };
+            let (tokens, targets) = sample(&self.corpus, store.device());
             let forward_and_backward = || {
                 let loss = model.loss(&tokens, &targets, true);
                 loss.f_backward().map(|()| loss.detach())

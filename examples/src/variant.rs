@@ -1,4 +1,4 @@
-//! The ways of running one [`Gpt`](crate::gpt::Gpt) that the demo compares.
+//! The ways of running one model that the demo compares.
 
 use std::path::Path;
 
@@ -23,8 +23,13 @@ impl Variant {
     /// The model as it is written: a checkpoint around each block and each chunk of the loss.
     /// `REMAT_POLICY` overrides that, and a bad one is an error here rather than a panic later.
     pub fn checkpointed() -> Result<Self> {
+        Self { name: "checkpoint".into(), policy: None }.unless_overridden()
+    }
+
+    /// This variant, or what `REMAT_POLICY` says if that is set.
+    pub fn unless_overridden(self) -> Result<Self> {
         let Some(value) = std::env::var_os("REMAT_POLICY").filter(|value| !value.is_empty()) else {
-            return Ok(Self { name: "checkpoint".into(), policy: None });
+            return Ok(self);
         };
         if !value.to_string_lossy().trim().eq_ignore_ascii_case("off") {
             Policy::from_file(value).context("REMAT_POLICY")?;

@@ -1,9 +1,10 @@
 //! One transformer block.
 
 use remat::checkpoint;
-use tch::{Kind, Tensor, nn};
+use tch::{Tensor, nn};
 
 use super::{Config, WEIGHT_INIT, layer_norm};
+use crate::attention;
 
 #[derive(Debug)]
 pub(super) struct Block {
@@ -39,31 +40,21 @@ impl Block {
 
     /// Only `input` is held until backward, which recomputes the rest, dropout masks included.
     #[checkpoint]
-    pub(super) fn forward(&self, input: &Tensor, train: bool) -> Tensor {
-        let attended = self.attend(&input.apply(&self.attention_norm), train);
+    pub(super) fn forward(&self, input: &Tensor, future: &Tensor, train: bool) -> Tensor {
+        let attended = self.attend(&input.apply(&self.attention_norm), future, train);
         let hidden = input + attended.dropout(self.dropout, train);
         let expanded = hidden.apply(&self.mlp_norm).apply(&self.expand).gelu("tanh");
         hidden + expanded.apply(&self.contract).dropout(self.dropout, train)
     }
 
-    /// Causal self-attention. It is spelled out because the fused CUDA kernels add up gradients in
-    /// no fixed order, so with them even two plain runs are not bit-equal.
-    fn attend(&self, input: &Tensor, train: bool) -> Tensor {
+    fn attend(&self, input: &Tensor, future: &Tensor, train: bool) -> Tensor {
         let (batch, length, width) = input.size3().expect("hidden states have three dimensions");
         let head_width = width / self.heads;
         let projected = input
             .apply(&self.query_key_value)
             .view([batch, length, 3, self.heads, head_width])
             .permute([2, 0, 3, 1, 4]);
-        let [query, key, value] = [0, 1, 2].map(|index| projected.get(index));
-
-        let future = Tensor::ones([length, length], (Kind::Bool, input.device())).triu(1);
-        let weights = (query / (head_width as f64).sqrt())
-            .matmul(&key.transpose(2, 3))
-            .masked_fill(&future, f64::NEG_INFINITY)
-            .softmax(-1, None)
-            .dropout(self.dropout, train);
-        let mixed = weights.matmul(&value).transpose(1, 2).reshape([batch, length, width]);
-        mixed.apply(&self.attention_output)
+        let heads = [0, 1, 2].map(|index| projected.get(index));
+        attention::attend(heads, future, self.dropout, train).apply(&self.attention_output)
     }
 }

@@ -9,6 +9,8 @@ mod config;
 use remat::{checkpoint, region};
 use tch::{Kind, Reduction, Tensor, nn};
 
+use crate::attention;
+use crate::model::LanguageModel;
 use block::Block;
 pub use config::Config;
 
@@ -52,48 +54,48 @@ impl Gpt {
         Tensor::stack(&losses, 0).sum(Kind::Float) / targets.numel() as f64
     }
 
-    /// The scores of each next token, `[batch, length, vocabulary]`, without dropout.
+    /// As [`LanguageModel::logits`].
     pub fn logits(&self, tokens: &Tensor) -> Tensor {
-        self.output_layer(&self.hidden_states(tokens, false))
+        LanguageModel::logits(self, tokens)
     }
 
-    /// Samples `count` tokens that continue `prompt`, each from the 40 likeliest.
+    /// As [`LanguageModel::generate`].
     pub fn generate(&self, prompt: &[i64], count: usize) -> Vec<i64> {
-        let _no_grad = tch::no_grad_guard();
-        let mut tokens = prompt.to_vec();
-        for _ in 0..count {
-            let recent = &tokens[tokens.len().saturating_sub(self.config.context as usize)..];
-            let input = Tensor::from_slice(recent).to_device(self.token_embedding.ws.device());
-            let last = self.hidden_states(&input.unsqueeze(0), false).get(0).get(-1);
-            let (scores, candidates) =
-                self.output_layer(&last).topk(self.config.vocabulary.min(40), -1, true, true);
-            let choice = scores.softmax(-1, None).multinomial(1, false).int64_value(&[0]);
-            tokens.push(candidates.int64_value(&[choice]));
-        }
-        tokens.split_off(prompt.len())
-    }
-
-    fn hidden_states(&self, tokens: &Tensor, train: bool) -> Tensor {
-        let positions = Tensor::arange(tokens.size()[1], (Kind::Int64, tokens.device()));
-        let mut hidden = (tokens.apply(&self.token_embedding)
-            + positions.apply(&self.position_embedding))
-        .dropout(self.config.dropout, train);
-        for block in &self.blocks {
-            hidden = block.forward(&hidden, train);
-        }
-        hidden.apply(&self.final_norm)
+        LanguageModel::generate(self, prompt, count)
     }
 
     /// Logits are a small model's largest activation. With a checkpoint around each chunk, they
     /// never all exist at once, in forward or in backward.
     #[checkpoint]
     fn chunk_loss(&self, hidden: &Tensor, targets: &Tensor) -> Tensor {
-        let logits = self.output_layer(hidden);
+        let logits = hidden.linear(self.output_weight(), None::<Tensor>);
         logits.cross_entropy_loss(targets, None::<Tensor>, Reduction::Sum, -100, 0.0)
     }
+}
 
-    fn output_layer(&self, hidden: &Tensor) -> Tensor {
-        hidden.linear(&self.token_embedding.ws, None::<Tensor>)
+impl LanguageModel for Gpt {
+    fn loss(&self, tokens: &Tensor, targets: &Tensor, train: bool) -> Tensor {
+        Gpt::loss(self, tokens, targets, train)
+    }
+
+    fn hidden_states(&self, tokens: &Tensor, train: bool) -> Tensor {
+        let positions = attention::positions(tokens);
+        let future = attention::future(&positions);
+        let mut hidden = (tokens.apply(&self.token_embedding)
+            + positions.apply(&self.position_embedding))
+        .dropout(self.config.dropout, train);
+        for block in &self.blocks {
+            hidden = block.forward(&hidden, &future, train);
+        }
+        hidden.apply(&self.final_norm)
+    }
+
+    fn output_weight(&self) -> &Tensor {
+        &self.token_embedding.ws
+    }
+
+    fn context(&self) -> i64 {
+        self.config.context
     }
 }
 

@@ -8,6 +8,8 @@ use crate::{progress, text};
 
 /// The tokenizer needs about a hundred times its input in memory, so it gets this much at a time.
 const PIECE_BYTES: usize = 16 * 1024;
+/// A piece starts with this many characters of the one before, which is more than a token has.
+const OVERLAP: usize = 256;
 
 /// A Hugging Face tokenizer that neither truncates nor pads.
 #[derive(Debug)]
@@ -29,17 +31,28 @@ impl Tokenizer {
     }
 
     /// The tokens of `text`.
-    pub fn encode(&self, mut text: &str) -> Result<Vec<i64>> {
+    pub fn encode(&self, text: &str) -> Result<Vec<i64>> {
         let bar = progress::bar("tokenizing", text.len());
-        let mut tokens = Vec::new();
-        while !text.is_empty() {
-            let (piece, rest) = text.split_at(piece_end(text));
-            let encoding = self.0.encode_fast(piece, false).map_err(Error::from_boxed)?;
-            tokens.extend(encoding.get_ids().iter().copied().map(i64::from));
-            bar.inc(piece.len() as u64);
-            text = rest;
+        let (mut tokens, mut start) = (Vec::new(), 0);
+        while start < text.len() {
+            let end = start + piece_end(&text[start..]);
+            // Some tokenizers mark the start of a text, and some have tokens that span a cut.
+            let earlier = text[..start].char_indices().rev().take(OVERLAP);
+            let lead = earlier.last().map_or(0, |(index, _)| index);
+            let alone = self.encode_piece(&text[lead..start])?;
+            let joined = self.encode_piece(&text[lead..end])?;
+            let same = alone.iter().zip(&joined).take_while(|(a, b)| a == b).count();
+            tokens.truncate(tokens.len().saturating_sub(alone.len() - same));
+            tokens.extend(&joined[same..]);
+            bar.set_position(end as u64);
+            start = end;
         }
         Ok(tokens)
+    }
+
+    fn encode_piece(&self, text: &str) -> Result<Vec<i64>> {
+        let encoding = self.0.encode_fast(text, false).map_err(Error::from_boxed)?;
+        Ok(encoding.get_ids().iter().copied().map(i64::from).collect())
     }
 
     /// The text of `tokens`.
@@ -49,7 +62,7 @@ impl Tokenizer {
     }
 }
 
-/// No GPT-2 token spans the end of a word, so a cut there changes none.
+/// The end of a word, where a cut changes the fewest tokens.
 fn piece_end(text: &str) -> usize {
     let rest = text.char_indices().skip_while(|&(index, _)| index < PIECE_BYTES);
     rest.skip_while(|(_, character)| character.is_whitespace())

@@ -1,4 +1,4 @@
-//! Moves weights between a [`Gpt`](crate::gpt::Gpt) and a safetensors file of Hugging Face's.
+//! Moves weights between a model and a safetensors file of Hugging Face's.
 
 use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::{Context, Result, anyhow, ensure};
 use tch::{TchError, Tensor, nn};
 
-/// Fills every variable of `store` from the file.
+/// Fills every variable of `store` from the file, whatever the precision there.
 pub fn load(store: &nn::VarStore, path: &Path) -> Result<()> {
     copy_from_file(store, path).with_context(|| path.display().to_string())
 }
@@ -32,12 +32,13 @@ fn copy_from_file(store: &nn::VarStore, path: &Path) -> Result<()> {
             tensor.size(),
             variable.size()
         );
+        ensure!(tensor.is_floating_point(), "{name} is not of a floating-point type");
         variable.copy_(tensor);
     }
     Ok(())
 }
 
-/// Views of the variables, by name. The files store a linear layer as `[inputs, outputs]`, the
+/// Views of the variables, by name. GPT-2's files store a linear layer as `[inputs, outputs]`, the
 /// transpose of what tch does.
 fn in_file_layout(store: &nn::VarStore) -> impl Iterator<Item = (String, Tensor)> {
     BTreeMap::from_iter(store.variables()).into_iter().map(|(name, variable)| {

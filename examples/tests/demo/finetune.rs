@@ -20,7 +20,7 @@ fn config() -> Config {
 }
 
 /// A scratch folder that holds `tiny/` and `clean.txt`.
-fn with_model_and_text() -> Scratch {
+pub fn with_model_and_text() -> Scratch {
     let scratch = Scratch::new();
     scratch.write("clean.txt", EMBEDDED_TEXT);
     fs::create_dir(scratch.path("tiny")).unwrap();
@@ -39,7 +39,7 @@ fn with_model_and_text() -> Scratch {
     scratch
 }
 
-fn first_and_last_loss(stdout: &str) -> (f64, f64) {
+pub fn first_and_last_loss(stdout: &str) -> (f64, f64) {
     let line = stdout.lines().find_map(|line| line.strip_prefix("The loss went from ")).unwrap();
     let (first, last) = line.trim_end_matches('.').split_once(" to ").unwrap();
     (first.parse().unwrap(), last.parse().unwrap())

@@ -1,18 +1,18 @@
-"""Prints distilgpt2_logits.json: logits from Python's transformers, for the tests to match."""
+"""Prints a *_logits.json for the model that the argument names, from Python's transformers."""
 
 import json
+import sys
 
 import torch
 import transformers
 
-MODEL = "distilbert/distilgpt2"
 TEXT = "The lighthouse stood on a rock too small for a second building.\n\nCafé, 1 000 €"
 
 
-def main() -> None:
+def main(name: str) -> None:
     """Sample each position's likeliest token, and others spread over the vocabulary."""
-    tokens = transformers.AutoTokenizer.from_pretrained(MODEL)(TEXT)["input_ids"]
-    model = transformers.AutoModelForCausalLM.from_pretrained(MODEL)
+    tokens = transformers.AutoTokenizer.from_pretrained(name)(TEXT)["input_ids"]
+    model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
     with torch.no_grad():
         logits = model(torch.tensor([tokens])).logits[0]
     samples = [
@@ -30,4 +30,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    main(sys.argv[1])

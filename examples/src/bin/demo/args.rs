@@ -26,7 +26,7 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Fine-tune distilgpt2 on your text, save it and print a sample
+    /// Fine-tune a GPT-2 or a Llama on your text, save it and print a sample
     Finetune(Finetune),
     /// Plot the small GPT's peak memory against its step time, over a range of budgets
     Sweep(Sweep),
@@ -53,9 +53,10 @@ pub struct SmallModel {
 
 #[derive(Args)]
 pub struct Memory {
-    /// Train within this many bytes of activations, such as 64MiB
+    /// Train within this many bytes of activations, such as 64MiB, or "auto" for what the device has
+    /// left
     #[arg(long, value_name = "SIZE", value_parser = parse_budget)]
-    budget: Option<ByteSize>,
+    budget: Option<Budget>,
     /// Train under a policy file, such as those in examples/policies
     #[arg(long, value_name = "FILE", conflicts_with = "budget")]
     policy: Option<PathBuf>,
@@ -65,14 +66,21 @@ pub struct Memory {
     report: Option<ReportFile>,
 }
 
+#[derive(Clone, Copy)]
+enum Budget {
+    Auto,
+    Size(ByteSize),
+}
+
 #[derive(Args)]
 pub struct Finetune {
     /// The text to learn from, in UTF-8 or UTF-16
     #[arg(long, value_name = "FILE")]
     pub text: PathBuf,
-    /// A GPT-2 folder with config.json, tokenizer.json and model.safetensors [default: download
-    /// distilbert/distilgpt2]
-    #[arg(long, value_name = "DIR")]
+    /// A GPT-2 or a Llama: a folder with config.json, tokenizer.json and model.safetensors, or a
+    /// name on Hugging Face, such as HuggingFaceTB/SmolLM2-135M-Instruct. By default a GPT-2 has a
+    /// checkpoint on each block, and a Llama has --budget auto [default: distilbert/distilgpt2]
+    #[arg(long, value_name = "DIR|NAME")]
     pub model: Option<PathBuf>,
     /// The folder for the fine-tuned model; its files are replaced only by a run that succeeds
     #[arg(long, value_name = "DIR", default_value = "finetuned")]
@@ -89,6 +97,10 @@ pub struct Finetune {
     /// Tokens in a sequence
     #[arg(long, value_name = "N", default_value_t = 512, value_parser = positive())]
     pub length: u32,
+    /// Draws each batch's length from this up to --length, which the last batch has [default:
+    /// --length for a GPT-2, half of it for a Llama]
+    #[arg(long, value_name = "N", value_parser = positive())]
+    pub min_length: Option<u32>,
     /// AdamW's learning rate
     #[arg(long, value_name = "RATE", default_value_t = 1e-4, value_parser = parse_rate)]
     pub learning_rate: f64,
@@ -122,7 +134,10 @@ impl Memory {
     pub fn variant(&self) -> Result<Option<Variant>> {
         match &self.policy {
             Some(path) => Variant::from_file(path).map(Some),
-            None => Ok(self.budget.map(Variant::budget)),
+            None => Ok(self.budget.map(|budget| match budget {
+                Budget::Auto => Variant::auto(),
+                Budget::Size(size) => Variant::budget(size),
+            })),
         }
     }
 
@@ -145,12 +160,15 @@ fn parse_rate(text: &str) -> Result<f64> {
     Ok(rate)
 }
 
-fn parse_budget(text: &str) -> Result<ByteSize> {
+fn parse_budget(text: &str) -> Result<Budget> {
+    if text.trim().eq_ignore_ascii_case("auto") {
+        return Ok(Budget::Auto);
+    }
     // A bare number is far likelier to be a forgotten unit than a count of bytes.
     let has_unit = text.contains(char::is_alphabetic);
     match text.trim().parse() {
-        Ok(size) if has_unit && size > ByteSize(0) => Ok(size),
-        _ => bail!("expected a positive size with its unit, such as 64MiB or 1.5GB"),
+        Ok(size) if has_unit && size > ByteSize(0) => Ok(Budget::Size(size)),
+        _ => bail!("expected a positive size with its unit, such as 64MiB or 1.5GB, or auto"),
     }
 }
 

@@ -1,10 +1,12 @@
-//! `finetune`: trains a pretrained GPT-2 on the user's text.
+//! `finetune`: trains a pretrained GPT-2 or Llama on the user's text.
+
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use bytesize::ByteSize;
 use remat_examples::corpus::Corpus;
-use remat_examples::gpt::Gpt;
-use remat_examples::pretrained::{self, Pretrained};
+use remat_examples::model::LanguageModel;
+use remat_examples::pretrained::{self, Architecture, Pretrained};
 use remat_examples::train::Training;
 use remat_examples::variant::Variant;
 use remat_examples::{files, text};
@@ -19,22 +21,36 @@ const SAMPLE_TOKENS: usize = 48;
 pub fn run(args: &Finetune) -> Result<()> {
     // Whatever can be checked is checked before the download and the training.
     let text = text::read(&args.text)?;
-    let variant = args.memory.variant()?.map_or_else(Variant::checkpointed, Ok)?;
+    let &Finetune { steps, batch, length, min_length, learning_rate, seed, device, .. } = args;
+    ensure!(
+        min_length.is_none_or(|shortest| shortest <= length),
+        "--min-length must not be more than --length, which is {length}"
+    );
+    let requested = args.memory.variant()?;
+    let has_default = requested.is_none();
+    let mut variant = requested.map_or_else(Variant::checkpointed, Ok)?;
     files::check_folder(&args.output)?;
     let pretrained = open_model(args)?;
+    let is_llama = matches!(pretrained.config, Architecture::Llama(_));
+    if is_llama && has_default {
+        variant = Variant::auto().unless_overridden()?;
+    }
+    let shortest = min_length.unwrap_or(if is_llama { length.div_ceil(2) } else { length });
     let tokens = pretrained.tokenizer.encode(&text)?;
-    let corpus = Corpus::new(&tokens, args.batch.into(), args.length.into())
-        .with_context(|| args.text.display().to_string())?;
-    let &Finetune { steps, batch, length, learning_rate, seed, device, .. } = args;
+    let corpus = Corpus::new(&tokens, batch.into(), length.into())
+        .with_context(|| args.text.display().to_string())?
+        .with_shortest(shortest.into())?;
     let training = Training { corpus, steps: steps as usize, learning_rate, seed };
 
-    let train = |variant: &Variant| -> Result<(Row, Gpt, nn::VarStore)> {
+    let train = |variant: &Variant| -> Result<(Row, Box<dyn LanguageModel>, nn::VarStore)> {
         let store = nn::VarStore::new(device);
         let model = pretrained.load(&store)?;
-        Ok((Row::train(&training, variant, &model, &store)?, model, store))
+        Ok((Row::train(&training, variant, &*model, &store)?, model, store))
     };
+    let lengths =
+        if shortest < length { format!("{shortest} to {length}") } else { length.to_string() };
     println!(
-        "Fine-tuning on {} tokens: {steps} steps, batch {batch}, length {length}, on {}.",
+        "Fine-tuning on {} tokens: {steps} steps, batch {batch}, length {lengths}, on {}.",
         tokens.len(),
         results::device_name(device)
     );
@@ -44,6 +60,7 @@ pub fn run(args: &Finetune) -> Result<()> {
         Some(plain) => results::print_comparison(plain, [&row])?,
         None => println!("Peak memory {}, {:.2} s a step.", ByteSize(row.peak()), row.seconds()),
     }
+    results::explain_budget(&row);
     if let [first, .., last] = row.run.losses[..] {
         println!("The loss went from {first:.6} to {last:.6}.");
     }
@@ -61,14 +78,23 @@ pub fn run(args: &Finetune) -> Result<()> {
     Ok(())
 }
 
-fn open_model(args: &Finetune) -> Result<Pretrained> {
-    let folder = match &args.model {
-        Some(folder) => folder.clone(),
-        None => pretrained::download_distilgpt2()
-            .map_err(|error| anyhow!("{error:#} (--model DIR uses a local copy)"))?,
+/// A folder of the user's comes before a model on Hugging Face with the same name.
+fn find_folder(model: Option<&Path>) -> Result<PathBuf> {
+    let Some(path) = model else {
+        return pretrained::download_distilgpt2()
+            .map_err(|error| anyhow!("{error:#} (--model DIR uses a local copy)"));
     };
+    match path.to_str().filter(|name| !path.exists() && pretrained::is_model_name(name)) {
+        Some(name) => pretrained::download(name)
+            .map_err(|error| anyhow!("the model folder {name} does not exist, and {error:#}")),
+        None => Ok(path.to_owned()),
+    }
+}
+
+fn open_model(args: &Finetune) -> Result<Pretrained> {
+    let folder = find_folder(args.model.as_deref())?;
     let pretrained = Pretrained::open(&folder)?;
-    let context = pretrained.config.context;
+    let context = pretrained.config.context();
     ensure!(
         i64::from(args.length) <= context,
         "--length {} is more than the {context} tokens that the model can read",

@@ -1,4 +1,4 @@
-//! `./x demo`: trains GPT models with and without remat.
+//! `./x demo`: trains language models with and without remat.
 
 mod args;
 mod finetune;

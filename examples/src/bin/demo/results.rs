@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use bytesize::ByteSize;
 use comfy_table::{CellAlignment, Table, presets};
-use remat_examples::gpt::Gpt;
+use remat_examples::model::LanguageModel;
 use remat_examples::progress;
 use remat_examples::train::{Run, Training};
 use remat_examples::variant::Variant;
@@ -20,7 +20,7 @@ impl Row {
     pub fn train(
         training: &Training,
         variant: &Variant,
-        model: &Gpt,
+        model: &dyn LanguageModel,
         store: &nn::VarStore,
     ) -> Result<Self> {
         let on_step = progress::steps(&variant.name, training.steps);
@@ -72,6 +72,17 @@ pub fn print_comparison<'a>(plain: &Row, rows: impl IntoIterator<Item = &'a Row>
     println!("compared with the plain run's.");
     ensure!(all_equal, "a variant's results differ from the plain run's");
     Ok(())
+}
+
+/// Says what `row`'s budget came to, since `"auto"` saves nothing on a device with room to spare.
+pub fn explain_budget(row: &Row) {
+    let regions = row.run.report.regions();
+    let Some(bytes) = regions.iter().find_map(|region| region.budget_bytes) else { return };
+    let outcome = match regions.iter().map(|region| region.operators_rerun).sum() {
+        0_u64 => "nothing ran again. A smaller --budget trades time for memory".to_owned(),
+        count => format!("{count} operators ran again"),
+    };
+    println!("The budget was {} in the last step, and {outcome}.", ByteSize(bytes));
 }
 
 fn measurements(row: &Row, plain: &Row) -> [String; 4] {

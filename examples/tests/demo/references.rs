@@ -1,10 +1,10 @@
-//! The real distilgpt2, against figures that reference_logits.py took from Python's transformers.
+//! The real models, against figures that reference_logits.py took from Python's transformers.
 
 use remat_examples::corpus::EMBEDDED_TEXT;
-use remat_examples::gpt::Config;
 use remat_examples::pretrained::{self, Pretrained};
+use remat_examples::{gpt, llama};
 use serde::Deserialize;
-use serde_json::json;
+use serde_json::{Value, json};
 use tch::{Device, Tensor, nn};
 
 #[derive(Deserialize)]
@@ -16,14 +16,24 @@ struct Reference {
 }
 
 #[test]
-fn tokens_and_logits_agree_with_transformers() {
-    let folder = pretrained::download_distilgpt2().unwrap_or_else(|error| {
-        panic!("this test needs distilgpt2: {error:#}; `-- --skip distilgpt2` leaves it out")
+fn distilgpt2_agrees_with_transformers() {
+    let config = json!(gpt::Config::distilgpt2());
+    check("distilgpt2", pretrained::DISTILGPT2, config, include_str!("distilgpt2_logits.json"));
+}
+
+#[test]
+fn smollm2_agrees_with_transformers() {
+    let config = json!(llama::Config::smollm2());
+    check("smollm2", pretrained::SMOLLM2, config, include_str!("smollm2_logits.json"));
+}
+
+fn check(test: &str, model: &str, config: Value, reference: &str) {
+    let folder = pretrained::download(model).unwrap_or_else(|error| {
+        panic!("this test needs {model}: {error:#}; `-- --skip {test}` leaves it out")
     });
-    let reference: Reference =
-        serde_json::from_str(include_str!("distilgpt2_logits.json")).unwrap();
+    let reference: Reference = serde_json::from_str(reference).unwrap();
     let pretrained = Pretrained::open(&folder).unwrap();
-    assert_eq!(json!(pretrained.config), json!(Config::distilgpt2()));
+    assert_eq!(json!(pretrained.config), config);
     let encode = |text: &str| pretrained.tokenizer.encode(text).unwrap();
     assert_eq!(encode(&reference.text), reference.tokens);
 
