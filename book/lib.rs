@@ -33,6 +33,7 @@ pages! {
     policy: "src/policy.md",
     report: "src/report.md",
     python: "src/python.md",
+    torchscript: "src/torchscript.md",
     attributes: "src/attributes.md",
     policy_format: "src/policy-format.md",
     environment: "src/environment.md",

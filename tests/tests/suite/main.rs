@@ -31,3 +31,4 @@ mod swap_files;
 mod swap_streams;
 mod swapping;
 mod threads;
+mod torchscript;
