@@ -6,6 +6,7 @@ use syn::ReturnType;
 
 use crate::args::Args;
 use crate::errors::Errors;
+use crate::fragments::protect_token;
 use crate::item::Function;
 use crate::kind::Kind;
 use crate::tokens::mentions;
@@ -86,7 +87,11 @@ pub fn prepend(statement: &TokenStream, body: &Group, output: &ReturnType) -> Gr
         group.set_span(body.span());
         group
     };
-    let block = braces(statements.iter().cloned().collect());
+    let block = if inner_attributes.is_empty() {
+        body.clone()
+    } else {
+        braces(statements.iter().map(protect_token).collect())
+    };
     let rest = if mentions(output, &["impl"]) {
         quote!(#[allow(unreachable_code, unused_braces)] return #block;)
     } else {

@@ -85,7 +85,7 @@ fn braces(token: TokenTree) -> Option<Group> {
 /// Searches at any depth, because an attribute between the two may have wrapped the body. Those on
 /// nested functions are not found: they expand later.
 fn earlier_attribute(body: TokenStream) -> Option<Kind> {
-    find_word(body, &|word| {
+    find_word(body, &mut |word| {
         let word = word.starts_with("__REMAT_").then_some(word)?;
         Kind::ALL.into_iter().find(|kind| word == kind.site_name())
     })

@@ -8,6 +8,7 @@
 mod args;
 mod errors;
 mod expand;
+mod fragments;
 mod item;
 mod kind;
 mod overlap;

@@ -4,7 +4,7 @@ use proc_macro2::{TokenStream, TokenTree};
 use quote::ToTokens;
 
 /// The first identifier or keyword, at any depth, that `matcher` accepts.
-pub fn find_word<T>(tokens: TokenStream, matcher: &impl Fn(&str) -> Option<T>) -> Option<T> {
+pub fn find_word<T>(tokens: TokenStream, matcher: &mut impl FnMut(&str) -> Option<T>) -> Option<T> {
     tokens.into_iter().find_map(|token| match token {
         TokenTree::Group(group) => find_word(group.stream(), matcher),
         TokenTree::Ident(ident) => matcher(&ident.to_string()),
@@ -13,6 +13,7 @@ pub fn find_word<T>(tokens: TokenStream, matcher: &impl Fn(&str) -> Option<T>) -
 }
 
 pub fn mentions(tokens: impl ToTokens, words: &[impl AsRef<str>]) -> bool {
-    let is_wanted = |word: &str| words.iter().any(|wanted| wanted.as_ref() == word).then_some(());
-    find_word(tokens.into_token_stream(), &is_wanted).is_some()
+    let mut is_wanted =
+        |word: &str| words.iter().any(|wanted| wanted.as_ref() == word).then_some(());
+    find_word(tokens.into_token_stream(), &mut is_wanted).is_some()
 }

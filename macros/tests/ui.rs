@@ -9,9 +9,25 @@ fn mistakes_are_reported() {
     let cases = trybuild::TestCases::new();
     cases.compile_fail("tests/ui/*/*.rs");
     cases.pass("tests/ui/fine_cells.rs");
+    cases.pass("tests/ui/forbidden_lints.rs");
     for twin in passing_twins() {
         cases.pass(twin);
     }
+}
+
+/// Updating the expected messages cannot lose an overlap unnoticed.
+#[test]
+fn each_outer_region_has_its_error() {
+    for case in overlap_cases() {
+        let marked = fs::read_to_string(&case).unwrap().matches("] // outer").count();
+        let messages = fs::read_to_string(case.with_extension("stderr")).unwrap();
+        assert_eq!(messages.matches("overlapping regions").count(), marked, "{case:?}");
+    }
+}
+
+fn overlap_cases() -> impl Iterator<Item = PathBuf> {
+    let files = fs::read_dir("tests/ui/overlap").unwrap().map(|entry| entry.unwrap().path());
+    files.filter(|path| path.extension().is_some_and(|it| it == "rs"))
 }
 
 /// Each overlap case again, with `allow_nested` on the attributes marked `// outer`. That these
@@ -22,9 +38,8 @@ fn passing_twins() -> Vec<PathBuf> {
     let twin = |case: PathBuf| {
         let source = fs::read_to_string(&case).unwrap().replace("] // outer", "(allow_nested)]");
         let twin = folder.join(case.file_name().unwrap());
-        fs::write(&twin, format!("#![deny(warnings)]\n{source}")).unwrap();
+        fs::write(&twin, format!("#![forbid(warnings)]\n{source}")).unwrap();
         twin
     };
-    let files = fs::read_dir("tests/ui/overlap").unwrap().map(|entry| entry.unwrap().path());
-    files.filter(|path| path.extension().is_some_and(|it| it == "rs")).map(twin).collect()
+    overlap_cases().map(twin).collect()
 }

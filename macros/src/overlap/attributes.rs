@@ -10,11 +10,10 @@ use crate::errors::Errors;
 use crate::kind::Kind;
 
 /// Attributes that change neither a method's signature nor what it calls.
-const HARMLESS: [&str; 12] = [
+const HARMLESS: [&str; 10] = [
     "automatically_derived",
     "cold",
     "deny",
-    "deprecated",
     "doc",
     "forbid",
     "inline",
@@ -22,15 +21,16 @@ const HARMLESS: [&str; 12] = [
     "must_use",
     "skip",
     "track_caller",
-    "warn",
 ];
 
 #[derive(Default)]
 pub struct Attributes {
     /// `#[cfg]`s, which whatever is generated for the method must repeat.
     pub cfgs: Vec<TokenStream>,
-    /// `#[allow]`s, which the copy of the body needs as much as the original.
+    /// Lints that are relaxed, which the copy of the body needs as much as the original.
     pub lints: Vec<TokenStream>,
+    /// A deprecated item may use itself without a warning, which its copy may not.
+    pub is_deprecated: bool,
     /// One attribute is some other macro, or one of ours under another name.
     pub has_unknown: bool,
     regions: Vec<Region>,
@@ -66,7 +66,10 @@ impl Attributes {
         }
         match name.as_str() {
             "cfg" => self.cfgs.push(quote!(#[cfg_attr(#condition, #meta)])),
-            "allow" | "expect" => self.lints.push(quote!(#[cfg_attr(#condition, allow(#tokens))])),
+            "allow" | "expect" | "warn" => {
+                self.lints.push(quote!(#[cfg_attr(#condition, allow(#tokens))]));
+            }
+            "deprecated" => self.is_deprecated = true,
             "cfg_attr" => self.add_conditional(meta, condition),
             _ => self.has_unknown |= !HARMLESS.contains(&name.as_str()),
         }
@@ -82,10 +85,6 @@ impl Attributes {
         for meta in parts.iter().skip(1) {
             self.add(meta, &quote!(all(#outer, #predicate)));
         }
-    }
-
-    pub fn has_region(&self) -> bool {
-        !self.regions.is_empty()
     }
 
     pub fn span(&self) -> Option<Span> {

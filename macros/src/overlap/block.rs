@@ -1,28 +1,18 @@
 //! What the methods of one impl block share, and whether the block can be checked at all.
 
-use proc_macro2::TokenStream;
-use quote::ToTokens;
+use proc_macro2::{Span, TokenStream};
+use quote::{ToTokens, quote};
 use syn::ext::IdentExt;
-use syn::{GenericParam, Generics, ImplItemType, ItemImpl, Path, Signature, Type};
+use syn::visit_mut::{self, VisitMut};
+use syn::{
+    GenericParam, Generics, ItemImpl, Lifetime, Path, ReceiverKind, Signature, Type, parse_quote,
+};
 
-use super::associated;
+use super::associated::Associated;
 use super::attributes::Attributes;
-use super::key::Owner;
-use crate::tokens::mentions;
-
-/// The runtime already looks through these, and would find two methods under one key. The orphan
-/// rule also forbids our impls on `Box<T>` and `Pin<T>`.
-const POINTERS: [&str; 9] = [
-    "Arc",
-    "Box",
-    "MutexGuard",
-    "Pin",
-    "Rc",
-    "Ref",
-    "RefMut",
-    "RwLockReadGuard",
-    "RwLockWriteGuard",
-];
+use super::key::{self, Owner};
+use super::lints::as_ours;
+use crate::tokens::{find_word, mentions};
 
 /// Types that many crates extend. The primitives, slices and tuples count too.
 const SHARED_TYPES: [&str; 4] = ["Option", "String", "Tensor", "Vec"];
@@ -30,10 +20,13 @@ const SHARED_TYPES: [&str; 4] = ["Option", "String", "Tensor", "Vec"];
 pub struct Block {
     /// The path of the runtime's `overlap` module.
     pub runtime: TokenStream,
+    /// These name every lifetime in `self_ty`, and do not say `Self`, so they suit any impl.
     pub generics: Generics,
+    /// How many of them the user wrote.
+    pub named_parameters: usize,
     pub self_ty: Type,
     pub trait_path: Option<Path>,
-    pub associated_types: Vec<ImplItemType>,
+    pub associated: Associated,
     pub lints: Vec<TokenStream>,
     type_name: String,
 }
@@ -41,14 +34,19 @@ pub struct Block {
 impl Block {
     /// Gives `None` if implementing another trait with this header might not compile.
     pub fn new(item: &ItemImpl, runtime: TokenStream) -> Option<Self> {
-        let attributes = Attributes::read(&item.attrs);
+        let mut attributes = Attributes::read(&item.attrs);
+        attributes.lints.extend(attributes.is_deprecated.then(|| quote!(#[allow(deprecated)])));
+        let (generics, self_ty) = explicit_header(item);
+        let trait_path = item.trait_.as_ref().map(|(path, _)| path.clone());
+        let is_tch_trait = trait_path.iter().any(|it| Owner::of_trait(it).tch_trait().is_some());
         let block = Self {
             runtime,
-            generics: item.generics.clone(),
-            self_ty: (*item.self_ty).clone(),
-            trait_path: item.trait_.as_ref().map(|(path, _)| path.clone()),
+            generics,
+            named_parameters: item.generics.params.len(),
+            self_ty,
+            trait_path,
             type_name: type_name(&item.self_ty, &item.generics)?,
-            associated_types: associated::repeatable(&item.items),
+            associated: Associated::read(&item.items, is_tch_trait),
             lints: attributes.lints,
         };
         let is_doubtful = attributes.has_unknown
@@ -61,7 +59,10 @@ impl Block {
             // `Self::Item` in a bound has a meaning only in an impl of its own trait.
             || block.trait_path.is_some()
                 && (mentions(&item.generics, &["Self"])
-                    || mentions(&item.generics.where_clause, &["Self"]));
+                    || mentions(&item.generics.where_clause, &["Self"]))
+            // One that is left is inside a macro.
+            || mentions(&block.generics, &["Self"])
+            || mentions(&block.generics.where_clause, &["Self"]);
         (!is_doubtful).then_some(block)
     }
 
@@ -87,16 +88,33 @@ impl Block {
         path.segments.last()?.arguments.is_none().then(|| Owner::of_trait(path))
     }
 
+    /// Whether `path` is spelled as the impl's type is, and so needs no generic arguments.
+    pub fn is_named(&self, path: &Path) -> bool {
+        path.to_token_stream().to_string() == self.self_ty.to_token_stream().to_string()
+    }
+
     pub fn key_of(&self, signature: &Signature) -> u64 {
-        let owner = match (&self.trait_path, signature.receiver()) {
-            (Some(path), _) if self.is_shared_type() => {
+        let owner = match &self.trait_path {
+            Some(path) if self.is_shared_type() => {
                 Owner::Extension(path.to_token_stream().to_string())
             }
-            (Some(path), _) => Owner::of_trait(path),
-            (None, Some(_)) => Owner::Inherent,
-            (None, None) => Owner::Associated,
+            Some(path) => Owner::of_trait(path),
+            None => Owner::Inherent,
         };
-        owner.key(&signature.ident.unraw().to_string())
+        let name = signature.ident.unraw().to_string();
+        if signature.receiver().is_some() { owner.key(&name) } else { owner.associated_key(&name) }
+    }
+
+    /// The key and the receiver by which `Type::method(receiver)` finds a method.
+    pub fn path_to(&self, signature: &Signature) -> Option<(u64, Type)> {
+        let mut receiver: Type = match &signature.receiver()?.kind {
+            ReceiverKind::Value => parse_quote!(Self),
+            ReceiverKind::Reference(_, _, mutability) => parse_quote!(& #mutability Self),
+            ReceiverKind::Typed(_, ty) if is_pointer_to_self(ty) => (**ty).clone(),
+            _ => return None,
+        };
+        ReplaceSelf(&self.self_ty).visit_type_mut(&mut receiver);
+        Some((key::by_path(&self.type_name, self.key_of(signature)), receiver))
     }
 
     fn is_shared_type(&self) -> bool {
@@ -108,15 +126,67 @@ impl Block {
     }
 }
 
-/// The name of `ty` for error messages, or `None` if it is a parameter, a projection or a pointer.
+/// Whether `ty` is `Self` in the standard pointers, with no lifetime named.
+pub fn is_pointer_to_self(ty: &Type) -> bool {
+    let known = ["Arc", "Box", "Pin", "Rc", "Self", "boxed", "mut", "pin", "rc", "std", "sync"];
+    let mut unknown = |word: &str| (!known.contains(&word)).then_some(());
+    mentions(ty, &["Self"]) && find_word(ty.to_token_stream(), &mut unknown).is_none()
+}
+
+fn explicit_header(item: &ItemImpl) -> (Generics, Type) {
+    let (mut generics, mut self_ty) = (item.generics.clone(), (*item.self_ty).clone());
+    generics.lifetimes_mut().for_each(|param| param.lifetime = as_ours(&param.lifetime));
+    NameLifetimes(&mut generics).visit_type_mut(&mut self_ty);
+    ReplaceSelf(&self_ty).visit_generics_mut(&mut generics);
+    (generics, self_ty)
+}
+
+/// Makes a parameter of each elided lifetime.
+struct NameLifetimes<'a>(&'a mut Generics);
+
+impl VisitMut for NameLifetimes<'_> {
+    fn visit_lifetime_mut(&mut self, lifetime: &mut Lifetime) {
+        if lifetime.ident == "_" {
+            let name = format!("'__remat{}", self.0.params.len());
+            *lifetime = Lifetime::new(&name, Span::call_site());
+            self.0.params.insert(0, parse_quote!(#lifetime));
+        }
+    }
+
+    fn visit_type_reference_mut(&mut self, reference: &mut syn::TypeReference) {
+        reference.lifetime.get_or_insert_with(|| parse_quote!('_));
+        visit_mut::visit_type_reference_mut(self, reference);
+    }
+
+    // The lifetimes elided in these are their own.
+    fn visit_expr_mut(&mut self, _: &mut syn::Expr) {}
+    fn visit_type_fn_ptr_mut(&mut self, _: &mut syn::TypeFnPtr) {}
+    fn visit_parenthesized_generic_arguments_mut(
+        &mut self,
+        _: &mut syn::ParenthesizedGenericArguments,
+    ) {
+    }
+}
+
+struct ReplaceSelf<'a>(&'a Type);
+
+impl VisitMut for ReplaceSelf<'_> {
+    fn visit_type_mut(&mut self, ty: &mut Type) {
+        match ty {
+            Type::Path(path) if path.path.is_ident("Self") => *ty = self.0.clone(),
+            _ => visit_mut::visit_type_mut(self, ty),
+        }
+    }
+}
+
+/// The name of `ty` for error messages, or `None` if it is a parameter, a projection or a reference.
 fn type_name(ty: &Type, generics: &Generics) -> Option<String> {
     match ty {
         Type::Group(group) => type_name(&group.elem, generics),
         Type::Path(ty) if ty.qself.is_none() => {
             let (first, last) = (ty.path.segments.first()?, ty.path.segments.last()?);
             let is_parameter = generics.type_params().any(|param| param.ident == first.ident);
-            let is_pointer = POINTERS.iter().any(|pointer| last.ident == pointer);
-            (!is_parameter && !is_pointer).then(|| last.ident.unraw().to_string())
+            (!is_parameter).then(|| last.ident.unraw().to_string())
         }
         Type::Array(_) | Type::Slice(_) | Type::Tuple(_) => Some(ty.to_token_stream().to_string()),
         _ => None,

@@ -1,11 +1,10 @@
 //! Judging whether a second copy of a method is sure to compile, and to mean the same.
 
-use quote::ToTokens;
 use syn::visit::Visit;
-use syn::{ImplItemFn, Safety, Signature, StmtMacro};
+use syn::{ImplItemFn, ItemMod, Safety, Signature, StmtMacro};
 
-use super::associated;
 use super::block::Block;
+use super::macros;
 use crate::tokens::mentions;
 
 /// Words that make a body unfit to copy. A second copy of an impl or an exported item would clash
@@ -13,37 +12,13 @@ use crate::tokens::mentions;
 const UNCOPYABLE: [&str; 7] =
     ["impl", "no_mangle", "export_name", "link_section", "macro_export", "no_grad_guard", "enter"];
 
-/// Macros that declare no impl and register nothing. Any other statement macro might.
-const PLAIN_MACROS: [&str; 19] = [
-    "bail",
-    "dbg",
-    "debug",
-    "ensure",
-    "eprint",
-    "eprintln",
-    "error",
-    "event",
-    "info",
-    "log",
-    "panic",
-    "print",
-    "println",
-    "todo",
-    "trace",
-    "unimplemented",
-    "unreachable",
-    "vec",
-    "warn",
-];
-
 pub fn is_copyable(block: &Block, method: &ImplItemFn) -> bool {
-    let mut macros = StatementMacros { has_unknown: false };
-    macros.visit_block(&method.block);
+    let mut unseen = UnseenItems { may_exist: false };
+    unseen.visit_block(&method.block);
     is_plain(&method.sig)
-        && !may_imply_bounds(block, &method.sig)
-        && (block.trait_path.is_none() || associated::suffice(&block.associated_types, method))
+        && (block.trait_path.is_none() || block.associated.suffice(method))
         && !mentions(&method.block, &UNCOPYABLE)
-        && !macros.has_unknown
+        && !unseen.may_exist
 }
 
 /// A list of calls is a single type, so it cannot depend on a method's own type parameters.
@@ -56,23 +31,18 @@ fn is_plain(signature: &Signature) -> bool {
         && !mentions(signature, &["impl"])
 }
 
-/// An argument of type `&'a T` implies `T: 'a`, which the copy, having no arguments, would lack.
-fn may_imply_bounds(block: &Block, signature: &Signature) -> bool {
-    let inputs = signature.inputs.to_token_stream().to_string();
-    let parameters = block.generics.params.len() + signature.generics.params.len();
-    (block.is_generic() || parameters > 1) && inputs.replace("'_", "").contains('\'')
+/// Looks for statements that may declare an impl out of sight.
+struct UnseenItems {
+    may_exist: bool,
 }
 
-struct StatementMacros {
-    has_unknown: bool,
-}
-
-impl Visit<'_> for StatementMacros {
+impl Visit<'_> for UnseenItems {
     fn visit_stmt_macro(&mut self, statement: &StmtMacro) {
-        self.has_unknown |= !statement.mac.path.segments.last().is_some_and(|last| {
-            let name = last.ident.to_string();
-            PLAIN_MACROS.contains(&&*name)
-                || name.trim_start_matches("debug_").starts_with("assert")
-        });
+        self.may_exist |= !macros::is_plain(&statement.mac);
+    }
+
+    fn visit_item_mod(&mut self, module: &ItemMod) {
+        self.may_exist |= module.content.is_none();
+        syn::visit::visit_item_mod(self, module);
     }
 }

@@ -4,14 +4,19 @@
 //! One rule decides every doubt here: valid code must compile. A block, a body or a call that might
 //! not survive the treatment is left out, and the check at run time covers it.
 
+mod adaptors;
 mod associated;
 mod attributes;
 mod block;
+mod callees;
 mod copy;
 mod copyable;
 mod key;
+mod lifetimes;
+mod lints;
+mod macros;
 mod probes;
-mod reach;
+mod rewrite;
 
 use proc_macro2::{Group, Span, TokenStream, TokenTree};
 use quote::{ToTokens, quote, quote_spanned};
@@ -22,6 +27,7 @@ use self::block::Block;
 use crate::args::Args;
 use crate::errors::{Errors, error};
 use crate::expand::prepend;
+use crate::fragments::protect_impl;
 use crate::tokens::mentions;
 
 pub fn expand(args: TokenStream, item: TokenStream) -> TokenStream {
@@ -35,70 +41,93 @@ pub fn expand(args: TokenStream, item: TokenStream) -> TokenStream {
         }
         return quote!(#errors #item);
     };
+    protect_impl(&mut parsed);
     let Some(block) = Block::new(&parsed, quote!(#krate::__private::overlap)) else {
         return quote!(#errors #item);
     };
 
-    let mut descriptions = TokenStream::new();
+    let (mut descriptions, mut has_region) = (TokenStream::new(), false);
     for item in &mut parsed.items {
         if let ImplItem::Fn(method) = item {
-            descriptions.extend(describe(&block, method));
+            let attributes = Attributes::read(&method.attrs);
+            has_region |= attributes.span().is_some();
+            descriptions.extend(describe(&block, method, &attributes));
         }
     }
-    let item = if block.is_generic() { parsed.into_token_stream() } else { item };
+    let item = if block.is_generic() && has_region { parsed.into_token_stream() } else { item };
     quote!(#errors #item #descriptions)
 }
 
 /// Implements the runtime's traits for one method, and checks it if it opens a region.
-fn describe(block: &Block, method: &mut ImplItemFn) -> Option<TokenStream> {
-    let attributes = Attributes::read(&method.attrs);
-    if method.sig.receiver().is_none() && !attributes.has_region() {
-        return None;
-    }
+fn describe(block: &Block, method: &mut ImplItemFn, attributes: &Attributes) -> TokenStream {
     let Block { runtime, self_ty, lints, .. } = block;
     let (generics, _, where_clause) = block.generics.split_for_impl();
-    let Attributes { cfgs, lints: own_lints, .. } = &attributes;
+    let Attributes { cfgs, lints: own_lints, .. } = attributes;
 
-    let key = block.key_of(&method.sig);
     let name = block.name_of(&method.sig);
     let span = attributes.span().unwrap_or_else(|| method.sig.ident.span());
     let location = quote_spanned!(span=> ::core::concat!(::core::file!(), ":", ::core::line!()));
     let role = attributes.role_as_callee(runtime);
     let copy = if attributes.has_unknown { None } else { copy::of(block, method) };
-    let check = attributes
-        .role_as_outer(runtime)
-        .filter(|_| copy.is_some())
-        .and_then(|outer| check(block, method, &outer, span));
+    let outer = attributes.role_as_outer(runtime).filter(|_| copy.is_some());
+    let lookups = lookups(block, method, outer.is_some());
+    let check = outer.and_then(|outer| check(block, method, &outer, span));
     let calls = copy.unwrap_or_else(|| quote!(#runtime::NoCall));
 
-    Some(quote! {
+    let uses_itself = mentions(&method.block, &[method.sig.ident.to_string()]);
+    let deprecated =
+        (attributes.is_deprecated && uses_itself).then(|| quote!(#[allow(deprecated)]));
+
+    quote! {
         #(#cfgs)*
         #(#lints)*
         #(#own_lints)*
-        #[allow(warnings, clippy::all, clippy::pedantic, clippy::nursery)]
+        #deprecated
+        #[allow(clippy::all, clippy::pedantic, clippy::nursery)]
         const _: () = {
             pub struct __RematId;
+            // Were it unused, the items that the copy declares would be reported as dead code.
+            let _ = __RematId;
+
+            #lookups
 
             #[doc(hidden)]
-            impl #generics #runtime::Lookup<#key, __RematId> for #self_ty #where_clause {
-                type Owner = Self;
-            }
-
-            #[doc(hidden)]
-            impl #generics #runtime::Method<__RematId> for #self_ty #where_clause {
+            impl #generics #runtime::Method<#self_ty> for __RematId #where_clause {
                 const LABEL: #runtime::Label = #runtime::Label { name: #name, location: #location };
                 const ROLE: #runtime::Role = #role;
 
                 // An inline function that nothing calls is never compiled to machine code.
                 #[inline]
-                fn calls(_this: &Self) -> impl #runtime::Calls {
+                fn calls(__remat_this: &#self_ty) -> impl #runtime::Calls {
                     #calls
                 }
             }
 
             #check
         };
-    })
+    }
+}
+
+/// The impls by which a call finds `method`.
+fn lookups(block: &Block, method: &ImplItemFn, is_outer: bool) -> TokenStream {
+    let Block { runtime, self_ty, .. } = block;
+    let (generics, _, where_clause) = block.generics.split_for_impl();
+    let covered = |ty: &syn::Type| quote!(#runtime::Covered<#ty>);
+    let subject = if block.is_generic() { covered(self_ty) } else { quote!(#self_ty) };
+    let own_key = (block.is_generic() && is_outer).then(|| private_key(method));
+    let keys = [block.key_of(&method.sig)].into_iter().chain(own_key);
+    let mut headers: Vec<_> =
+        keys.map(|key| quote!(Lookup<#key, __RematId> for #subject)).collect();
+    if let Some((key, receiver)) = &block.path_to(&method.sig) {
+        let receiver = covered(receiver);
+        headers.push(quote!(LookupByPath<#key, __RematId, #self_ty> for #receiver));
+    }
+    quote!(#(#[doc(hidden)] impl #generics #runtime::#headers #where_clause {})*)
+}
+
+/// A key by which a method finds itself, and which one in another trait of the same name lacks.
+fn private_key(method: &ImplItemFn) -> u64 {
+    key::hash(&format!("{:?} {}", method.sig.ident.span(), method.sig.ident))
 }
 
 /// Gives statements that fail to compile on an overlap, with the error at `span`.
@@ -123,7 +152,7 @@ fn check(
         };
         return Some(quote_spanned!(span=> #alias #runtime::check::<#ty, __RematId>(#outer);));
     }
-    let key = block.key_of(&method.sig);
+    let key = private_key(method);
     let check = quote_spanned!(span=> #runtime::check_key::<Self, #key, _>(#outer));
     let body: Group = syn::parse2(method.block.to_token_stream()).ok()?;
     let body = prepend(&quote!(let () = const { #check };), &body, &method.sig.output);

@@ -80,6 +80,31 @@ macro_rules! implement_default {
     };
 }
 
+/// The type of a product is not known until the factor's has fallen back to `i32`.
+struct Scaled;
+
+impl std::ops::Mul<i32> for Scaled {
+    type Output = usize;
+
+    fn mul(self, _: i32) -> usize {
+        1
+    }
+}
+
+impl std::ops::Mul<i64> for Scaled {
+    type Output = Self;
+
+    fn mul(self, _: i64) -> Self {
+        self
+    }
+}
+
+impl Scaled {
+    fn apply<T>(&self, value: T) -> T {
+        value
+    }
+}
+
 struct Model(usize);
 
 #[check_overlap]
@@ -114,6 +139,12 @@ impl Model {
         (0..self.0).map(drop).collect()
     }
 
+    fn inferred_by_fallback(&self) -> usize {
+        let product = Scaled * 2;
+        let boxed = Box::new(Scaled.apply(product));
+        size_of_val(&boxed) / size_of::<usize>() + self.0
+    }
+
     fn callee_types(&self, text: &str) -> usize {
         let length = text.len();
         Lazy(|| length + self.0, PhantomData).get() + Owned("static").get().len()
@@ -137,6 +168,7 @@ pub fn run() {
     let model = Model::default();
     assert_eq!(model.impl_from_a_macro(), 1);
     model.inferred_late();
+    assert_eq!(model.inferred_by_fallback(), 3);
     model.inferred_from_the_call(&"1".to_owned());
     model.inferred_from_the_result();
     assert_eq!(model.callee_types("a"), 9);

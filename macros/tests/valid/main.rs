@@ -6,9 +6,15 @@
 #![deny(missing_docs, missing_debug_implementations, unnameable_types)]
 #![allow(clippy::unused_self, reason = "many methods here are empty")]
 
+mod adaptors;
+mod aliases;
+mod associated;
+mod fragments;
 mod inference;
 mod keys;
 mod large;
+mod lints;
+mod receivers;
 mod shapes;
 mod silent;
 mod traps;
@@ -29,6 +35,12 @@ fn checking_for_overlaps_never_breaks_valid_code() {
     traps::run();
     inference::run();
     unusual_impls::run();
+    adaptors::run();
+    aliases::run();
+    associated::run();
+    fragments::run();
+    lints::run();
+    receivers::run();
 }
 
 #[test]

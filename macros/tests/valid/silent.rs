@@ -101,9 +101,13 @@ impl<T: Module> Model<T> {
         Unannotated(Block).forward(xs);
         self.erased.forward(xs);
         self.child.forward(xs);
-        Module::forward(&self.block, xs);
+        forward(&self.block, xs);
         assert!(matches!(self.block.forward(xs), Tensor));
     }
+}
+
+fn forward(block: &Block, xs: &Tensor) -> Tensor {
+    block.forward(xs)
 }
 
 struct Tree(Vec<Self>);

@@ -51,8 +51,9 @@ impl<T: Module> Model<T> {
     }
 
     #[checkpoint]
-    fn through_a_path(&self, x: &Tensor) -> Tensor {
-        Module::forward(&Block, x)
+    fn through_a_variable(&self, x: &Tensor) -> Tensor {
+        let forward = Block::forward;
+        forward(&Block, x)
     }
 
     #[checkpoint]
@@ -91,7 +92,7 @@ fn each_form_that_the_compiler_misses_is_found() {
         Model::through_an_intermediate,
         Model::through_dyn,
         Model::through_a_parameter,
-        Model::through_a_path,
+        Model::through_a_variable,
         Model::through_a_macro,
         Model::through_a_branch,
     ];
@@ -143,7 +144,7 @@ fn standard_error_gets_one_warning_for_each_pair() {
     if child::is_child() {
         let x = Tensor::from(1.0).requires_grad_(true);
         return (0..5).for_each(|_| {
-            (Model(Block).through_dyn(&x) + Model(Block).through_a_path(&x)).backward()
+            (Model(Block).through_dyn(&x) + Model(Block).through_a_variable(&x)).backward()
         });
     }
     let text = child::text(child::command().output(), true);

@@ -3,7 +3,7 @@ use remat::tch::nn::Module;
 use remat::{check_overlap, checkpoint};
 
 #[derive(Default)]
-struct Block;
+pub struct Block;
 
 #[check_overlap]
 impl Module for Block {
@@ -13,8 +13,8 @@ impl Module for Block {
     }
 }
 
-#[allow(dead_code)]
-enum Choice {
+/// A child that is one of several.
+pub enum Choice {
     Block(Block),
     Skip,
 }

@@ -5,9 +5,9 @@ use std::marker::PhantomData;
 use super::chain::{Chain, Label, Role};
 use super::message::Message;
 
-/// One method of `Self`. `Id` is a type made for that method alone; being local to the user's
-/// crate, it also lets them implement this for a foreign type.
-pub trait Method<Id> {
+/// One method of `T`. `Self` is its `Id`, a type made for that method alone; being local to the
+/// user's crate, it lets them implement this whatever `T` is.
+pub trait Method<T: ?Sized> {
     /// How the method appears in an error.
     const LABEL: Label;
     /// What it means to its callers.
@@ -15,7 +15,7 @@ pub trait Method<Id> {
     /// Never called: its type lists the calls in the method's body.
     ///
     /// A callee's type may hold a local borrow. The argument gives that borrow a lifetime to take.
-    fn calls(this: &Self) -> impl Calls;
+    fn calls(this: &T) -> impl Calls;
 }
 
 /// A set of calls: [`NoCall`], a `Call`, or a tuple of eight sets.
@@ -25,16 +25,25 @@ pub trait Calls {
 }
 
 /// A call to nothing that is known.
+#[derive(Clone, Copy)]
 pub struct NoCall;
 
 /// A call to the method `Id` of `T`.
-pub struct Call<T: ?Sized, Id>(pub(super) PhantomData<(Id, T)>);
+pub struct Call<T: ?Sized, Id>(PhantomData<(Id, T)>);
+
+impl<T: ?Sized, Id> Clone for Call<T, Id> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<T: ?Sized, Id> Copy for Call<T, Id> {}
 
 impl Calls for NoCall {
     type Search<F: Fuel> = Self;
 }
 
-impl<T: Method<Id> + ?Sized, Id> Calls for Call<T, Id> {
+impl<T: ?Sized, Id: Method<T>> Calls for Call<T, Id> {
     type Search<F: Fuel> = F::Visit<T, Id>;
 }
 
@@ -87,7 +96,7 @@ tuple_of_calls!(T0 T1 T2 T3 T4 T5 T6 T7);
 /// How many more calls to follow. Without it, a recursive model would be a cycle of constants.
 pub trait Fuel {
     /// The search of one call.
-    type Visit<T: Method<Id> + ?Sized, Id>: Search;
+    type Visit<T: ?Sized, Id: Method<T>>: Search;
 }
 
 pub struct Empty;
@@ -96,25 +105,25 @@ type FourMore<F> = OneMore<OneMore<OneMore<OneMore<F>>>>;
 type Full = FourMore<FourMore<FourMore<Empty>>>;
 
 impl Fuel for Empty {
-    type Visit<T: Method<Id> + ?Sized, Id> = NoCall;
+    type Visit<T: ?Sized, Id: Method<T>> = NoCall;
 }
 
 impl<F: Fuel> Fuel for OneMore<F> {
-    type Visit<T: Method<Id> + ?Sized, Id> = Visit<T, Id, F>;
+    type Visit<T: ?Sized, Id: Method<T>> = Visit<T, Id, F>;
 }
 
 pub struct Visit<T: ?Sized, Id, F>(PhantomData<(Id, F, T)>);
 
-impl<T: Method<Id> + ?Sized, Id, F: Fuel> Visit<T, Id, F> {
-    const BELOW: Overlaps = search::<F, _, _>(T::calls);
-    const HERE: Chain = Chain { label: T::LABEL, role: T::ROLE, next: None };
+impl<T: ?Sized, Id: Method<T>, F: Fuel> Visit<T, Id, F> {
+    const BELOW: Overlaps = search::<F, _, _>(Id::calls);
+    const HERE: Chain = Chain { label: Id::LABEL, role: Id::ROLE, next: None };
     const ENDS_HERE: &'static Chain = &Self::HERE;
     const IN_CHECKPOINT: &'static Chain = &Chain { next: Self::BELOW.in_checkpoint, ..Self::HERE };
     const IN_SWAP: &'static Chain = &Chain { next: Self::BELOW.in_swap, ..Self::HERE };
 }
 
-impl<T: Method<Id> + ?Sized, Id, F: Fuel> Search for Visit<T, Id, F> {
-    const FOUND: Overlaps = match T::ROLE {
+impl<T: ?Sized, Id: Method<T>, F: Fuel> Search for Visit<T, Id, F> {
+    const FOUND: Overlaps = match Id::ROLE {
         Role::Barrier => Overlaps::NONE,
         // A swap may hold a checkpoint, and what lies inside that is the checkpoint's concern.
         Role::Checkpoint => Overlaps { in_checkpoint: Some(Self::ENDS_HERE), in_swap: None },
@@ -153,16 +162,16 @@ const fn search<F: Fuel, This, C: Calls>(_: fn(This) -> C) -> Overlaps {
 ///
 /// If it calls a region that it overlaps. In a constant, that is a compile error.
 #[track_caller]
-pub const fn check<T: Method<Id> + ?Sized, Id>(outer: Role) {
-    let found = search::<Full, _, _>(T::calls);
+pub const fn check<T: ?Sized, Id: Method<T>>(outer: Role) {
+    let found = search::<Full, _, _>(Id::calls);
     let next = match outer {
         Role::Checkpoint => found.in_checkpoint,
         Role::Swap => found.in_swap,
         Role::Plain | Role::Barrier => None,
     };
-    let chain = Chain { label: T::LABEL, role: outer, next };
+    let chain = Chain { label: Id::LABEL, role: outer, next };
     // Whether a recursive region ever calls itself depends on the data, so that is left to run time.
-    if next.is_some() && !chain.last().label.is(T::LABEL) {
+    if next.is_some() && !chain.last().label.is(Id::LABEL) {
         panic!("{}", Message::describe(&chain).as_str());
     }
 }

@@ -9,7 +9,14 @@ mod chain;
 mod graph;
 mod message;
 mod probe;
+mod question;
+mod slot;
 
 pub use chain::{Label, Role};
 pub use graph::{Calls, Method, NoCall, check};
-pub use probe::{Lookup, Slot, any, check_key, never_run, resolve};
+pub use probe::{Ask, Resolve};
+pub use question::{
+    Covered, HasMethod, InOption, IsIterator, IsReceiverOf, IsTensor, IsWrapper, Lookup,
+    LookupByPath, Parameter, check_key,
+};
+pub use slot::{Slot, any, diverge, hold, never_run};

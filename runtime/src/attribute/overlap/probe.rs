@@ -1,148 +1,142 @@
-//! Finding, by type inference, which checked method a call refers to.
+//! Putting questions to a type, with [`NoCall`] rather than an error if it answers none of them.
 //!
-//! `(&probe).remat_resolve()` has two candidates. Method lookup prefers the one on the probe itself,
-//! which applies only if its bounds hold, and otherwise falls back on the one on `&probe`. So a
-//! type that was never annotated gives [`NoCall`] rather than an error.
+//! Method lookup follows `Deref` until it meets a type whose bounds hold. Both searches here are
+//! such chains, each ending at a type that has no bounds:
+//!
+//! ```text
+//! slot.through_pointers().remat_ask::<(First, (Second, ()))>().remat_resolve()
+//! ```
+//!
+//! The first lists the pointers around the type. The second tries each question on each of them,
+//! from the outside in, which is the order in which the compiler looks for a method.
 
 use std::cell::{Ref, RefMut};
 use std::marker::PhantomData;
-use std::ops::Neg;
+use std::ops::Deref;
+use std::pin::Pin;
 use std::rc::Rc;
 use std::sync::{Arc, MutexGuard, RwLockReadGuard, RwLockWriteGuard};
 
-use super::chain::Role;
-use super::graph::{Call, Method, NoCall, check};
+use super::graph::NoCall;
+use super::question::Question;
+use super::slot::{Slot, any};
 
-/// `Self` has a checked method under `KEY`, a hash of its name and of its trait's.
-pub trait Lookup<const KEY: u64, Id> {
-    /// `Self` without its pointers.
-    type Owner: Method<Id> + ?Sized;
+/// A type whose methods are those of its target. `Option`, the collections and other types with
+/// `Deref` are not here: their own methods would be taken for the target's.
+pub trait Pointer {
+    type Target: ?Sized;
 }
 
-// `Option` and the collections are not here: their own methods would be taken for the element's.
-macro_rules! look_through {
+macro_rules! pointers {
     ($($pointer:ty),*) => {$(
-        impl<T: Lookup<KEY, Id> + ?Sized, const KEY: u64, Id> Lookup<KEY, Id> for $pointer {
-            type Owner = T::Owner;
+        impl<T: ?Sized> Pointer for $pointer {
+            type Target = T;
         }
     )*};
 }
-look_through!(&T, &mut T, Box<T>, Rc<T>, Arc<T>, Ref<'_, T>, RefMut<'_, T>);
-look_through!(MutexGuard<'_, T>, RwLockReadGuard<'_, T>, RwLockWriteGuard<'_, T>);
+pointers!(&T, &mut T, Box<T>, Rc<T>, Arc<T>, Ref<'_, T>, RefMut<'_, T>);
+pointers!(MutexGuard<'_, T>, RwLockReadGuard<'_, T>, RwLockWriteGuard<'_, T>);
 
-/// [`check`], from inside the method, where its `Id` cannot be named.
-#[track_caller]
-pub const fn check_key<T: Lookup<KEY, Id> + ?Sized, const KEY: u64, Id>(outer: Role) {
-    check::<T::Owner, Id>(outer);
+impl<P> Pointer for Pin<P> {
+    type Target = P;
 }
 
-pub struct Probe<T: ?Sized, const KEY: u64>(PhantomData<T>);
-pub struct OptionProbe<T: ?Sized, const KEY: u64>(PhantomData<T>);
-pub struct TensorProbe<T: ?Sized>(PhantomData<T>);
+/// Supposes that `T` is as many pointers deep as `Depth` has parentheses, and derefs to one fewer.
+pub struct Behind<T: ?Sized, Depth>(PhantomData<(Depth, T)>);
 
-/// Carries the type of a receiver out of the scope where it was inferred.
-pub struct Slot<T: ?Sized>(PhantomData<fn() -> *const T>);
+type Twice<Depth> = ((Depth,),);
+type Deepest = Twice<Twice<Twice<Twice<()>>>>;
 
 impl<T: ?Sized> Slot<T> {
-    /// A slot whose type may still have to be inferred.
-    pub const OPEN: Self = Self(PhantomData);
-
-    /// Fixes the type.
-    pub fn fill(self, _: *const T) {}
-
-    /// Asks for the method `KEY` of `T`.
-    pub fn probe<const KEY: u64>(self) -> Probe<T, KEY> {
-        Probe(PhantomData)
+    /// Asks the type, and then whatever it points to.
+    pub fn through_pointers(self) -> Behind<T, Deepest> {
+        Behind(PhantomData)
     }
 
-    /// Asks for the method `KEY` of `M`, where `T` is `&Option<M>`.
-    pub fn probe_option<const KEY: u64>(self) -> OptionProbe<T, KEY> {
-        OptionProbe(PhantomData)
-    }
-
-    /// Asks whether `T` is a tensor, whose `apply` calls its argument. Another type's might not.
-    pub fn probe_tensor(self) -> TensorProbe<T> {
-        TensorProbe(PhantomData)
-    }
-}
-
-impl<T: ?Sized> Clone for Slot<T> {
-    fn clone(&self) -> Self {
-        *self
-    }
-}
-
-impl<T: ?Sized> Copy for Slot<T> {}
-
-/// The traits that must be in scope where a probe is resolved.
-pub mod resolve {
-    use super::NoCall;
-
-    /// The probe found what it asked for.
-    pub trait Found<Id> {
-        /// What it found.
-        type Output;
-        /// Never called.
-        fn remat_resolve(&self) -> Self::Output {
-            super::any()
-        }
-    }
-
-    /// The fallback.
-    pub trait NotFound {
-        /// Never called.
-        fn remat_resolve(&self) -> NoCall {
-            NoCall
-        }
-    }
-}
-
-impl<T: Lookup<KEY, Id> + ?Sized, const KEY: u64, Id> resolve::Found<Id> for Probe<T, KEY> {
-    type Output = Call<T::Owner, Id>;
-}
-
-impl<M: Lookup<KEY, Id>, const KEY: u64, Id> resolve::Found<Id> for OptionProbe<&Option<M>, KEY> {
-    type Output = Call<M::Owner, Id>;
-}
-
-// This module cannot name tch. `Tensor` and `&Tensor` meet this bound, and numbers do not.
-impl<T: Neg<Output: AsRef<T::Output>>> resolve::Found<()> for TensorProbe<T> {
-    type Output = IsTensor;
-}
-
-impl<T: ?Sized, const KEY: u64> resolve::NotFound for &Probe<T, KEY> {}
-impl<T: ?Sized, const KEY: u64> resolve::NotFound for &OptionProbe<T, KEY> {}
-impl<T: ?Sized> resolve::NotFound for &TensorProbe<T> {}
-
-pub struct IsTensor;
-
-// `or` and `and` work as `Option`'s do, on types.
-impl IsTensor {
-    pub fn and<C>(self, call: C) -> C {
-        call
+    /// Asks the type alone.
+    pub fn exactly(self) -> Behind<T, ()> {
+        Behind(PhantomData)
     }
 }
 
 impl NoCall {
-    pub fn and<C>(self, _: C) -> Self {
-        self
+    /// Where a question gave no slot, asks a type that has no answers.
+    pub fn through_pointers(self) -> Behind<Self, ()> {
+        self.exactly()
     }
 
-    pub fn or<C>(self, other: C) -> C {
-        other
-    }
-}
-
-impl<T: ?Sized, Id> Call<T, Id> {
-    pub fn or<C>(self, _: C) -> Self {
-        self
+    /// The same.
+    pub fn exactly(self) -> Behind<Self, ()> {
+        Behind(PhantomData)
     }
 }
 
-/// Stands for a value in code that is type-checked and never run.
-pub fn any<T>() -> T {
-    unreachable!("#[check_overlap] never runs its copy of a method")
+impl<T: ?Sized, Depth> Deref for Behind<T, (Depth,)> {
+    type Target = Behind<T, Depth>;
+
+    fn deref(&self) -> &Self::Target {
+        *any()
+    }
 }
 
-/// Holds the copy of a body. As a closure, the copy has its own target for `return` and `?`.
-pub fn never_run<R>(_: impl FnOnce() -> R) {}
+/// Starts the second search.
+pub trait Ask {
+    /// The types to ask, as a list.
+    type Layers;
+
+    /// Never called. `Questions` is a list, and is not empty.
+    fn remat_ask<Questions>(&self) -> Probe<Self::Layers, Questions, Questions> {
+        Probe(PhantomData)
+    }
+}
+
+impl<T: ?Sized> Ask for Behind<T, ()> {
+    type Layers = (Slot<T>, ());
+}
+
+impl<T: Pointer + ?Sized, Depth> Ask for Behind<T, (Depth,)>
+where
+    Behind<T::Target, Depth>: Ask,
+{
+    type Layers = (Slot<T>, <Behind<T::Target, Depth> as Ask>::Layers);
+}
+
+/// Puts the first question `Left` to the first of the `Layers`, and derefs to the next pair.
+pub struct Probe<Layers, Left, All>(PhantomData<(Layers, Left, All)>);
+
+impl<Layers, Asked, Next, Rest, All> Deref for Probe<Layers, (Asked, (Next, Rest)), All> {
+    type Target = Probe<Layers, (Next, Rest), All>;
+
+    fn deref(&self) -> &Self::Target {
+        *any()
+    }
+}
+
+impl<Outer, Inner, Asked, All> Deref for Probe<(Outer, Inner), (Asked, ()), All> {
+    type Target = Probe<Inner, All, All>;
+
+    fn deref(&self) -> &Self::Target {
+        *any()
+    }
+}
+
+/// Ends the second search.
+pub trait Resolve<Via> {
+    /// The first answer.
+    type Output;
+
+    /// Never called.
+    fn remat_resolve(&self) -> Self::Output {
+        *any()
+    }
+}
+
+impl<T: ?Sized, Inner, Q: Question<T, Via>, Via, Rest, All> Resolve<Via>
+    for Probe<(Slot<T>, Inner), (Q, Rest), All>
+{
+    type Output = Q::Answer;
+}
+
+impl<Left, All> Resolve<()> for Probe<(), Left, All> {
+    type Output = NoCall;
+}
