@@ -1,12 +1,10 @@
 //! What the methods of one impl block share, and whether the block can be checked at all.
 
-use proc_macro2::{Span, TokenStream};
+use proc_macro2::TokenStream;
 use quote::{ToTokens, quote};
 use syn::ext::IdentExt;
 use syn::visit_mut::{self, VisitMut};
-use syn::{
-    GenericParam, Generics, ItemImpl, Lifetime, Path, ReceiverKind, Signature, Type, parse_quote,
-};
+use syn::{GenericParam, Generics, ItemImpl, Path, ReceiverKind, Signature, Type, parse_quote};
 
 use super::associated::Associated;
 use super::attributes::Attributes;
@@ -20,10 +18,7 @@ const SHARED_TYPES: [&str; 4] = ["Option", "String", "Tensor", "Vec"];
 pub struct Block {
     /// The path of the runtime's `overlap` module.
     pub runtime: TokenStream,
-    /// These name every lifetime in `self_ty`, and do not say `Self`, so they suit any impl.
     pub generics: Generics,
-    /// How many of them the user wrote.
-    pub named_parameters: usize,
     pub self_ty: Type,
     pub trait_path: Option<Path>,
     pub associated: Associated,
@@ -36,14 +31,14 @@ impl Block {
     pub fn new(item: &ItemImpl, runtime: TokenStream) -> Option<Self> {
         let mut attributes = Attributes::read(&item.attrs);
         attributes.lints.extend(attributes.is_deprecated.then(|| quote!(#[allow(deprecated)])));
-        let (generics, self_ty) = explicit_header(item);
+        let mut generics = item.generics.clone();
+        generics.lifetimes_mut().for_each(|param| param.lifetime = as_ours(&param.lifetime));
         let trait_path = item.trait_.as_ref().map(|(path, _)| path.clone());
         let is_tch_trait = trait_path.iter().any(|it| Owner::of_trait(it).tch_trait().is_some());
         let block = Self {
             runtime,
             generics,
-            named_parameters: item.generics.params.len(),
-            self_ty,
+            self_ty: (*item.self_ty).clone(),
             trait_path,
             type_name: type_name(&item.self_ty, &item.generics)?,
             associated: Associated::read(&item.items, is_tch_trait),
@@ -59,10 +54,7 @@ impl Block {
             // `Self::Item` in a bound has a meaning only in an impl of its own trait.
             || block.trait_path.is_some()
                 && (mentions(&item.generics, &["Self"])
-                    || mentions(&item.generics.where_clause, &["Self"]))
-            // One that is left is inside a macro.
-            || mentions(&block.generics, &["Self"])
-            || mentions(&block.generics.where_clause, &["Self"]);
+                    || mentions(&item.generics.where_clause, &["Self"]));
         (!is_doubtful).then_some(block)
     }
 
@@ -105,15 +97,15 @@ impl Block {
         if signature.receiver().is_some() { owner.key(&name) } else { owner.associated_key(&name) }
     }
 
-    /// The key and the receiver by which `Type::method(receiver)` finds a method.
-    pub fn path_to(&self, signature: &Signature) -> Option<(u64, Type)> {
+    /// The key and the receiver by which `Type::method(receiver)` finds a method of `subject`.
+    pub fn path_to(&self, signature: &Signature, subject: &Type) -> Option<(u64, Type)> {
         let mut receiver: Type = match &signature.receiver()?.kind {
             ReceiverKind::Value => parse_quote!(Self),
             ReceiverKind::Reference(_, _, mutability) => parse_quote!(& #mutability Self),
             ReceiverKind::Typed(_, ty) if is_pointer_to_self(ty) => (**ty).clone(),
             _ => return None,
         };
-        ReplaceSelf(&self.self_ty).visit_type_mut(&mut receiver);
+        ReplaceSelf(subject).visit_type_mut(&mut receiver);
         Some((key::by_path(&self.type_name, self.key_of(signature)), receiver))
     }
 
@@ -131,41 +123,6 @@ pub fn is_pointer_to_self(ty: &Type) -> bool {
     let known = ["Arc", "Box", "Pin", "Rc", "Self", "boxed", "mut", "pin", "rc", "std", "sync"];
     let mut unknown = |word: &str| (!known.contains(&word)).then_some(());
     mentions(ty, &["Self"]) && find_word(ty.to_token_stream(), &mut unknown).is_none()
-}
-
-fn explicit_header(item: &ItemImpl) -> (Generics, Type) {
-    let (mut generics, mut self_ty) = (item.generics.clone(), (*item.self_ty).clone());
-    generics.lifetimes_mut().for_each(|param| param.lifetime = as_ours(&param.lifetime));
-    NameLifetimes(&mut generics).visit_type_mut(&mut self_ty);
-    ReplaceSelf(&self_ty).visit_generics_mut(&mut generics);
-    (generics, self_ty)
-}
-
-/// Makes a parameter of each elided lifetime.
-struct NameLifetimes<'a>(&'a mut Generics);
-
-impl VisitMut for NameLifetimes<'_> {
-    fn visit_lifetime_mut(&mut self, lifetime: &mut Lifetime) {
-        if lifetime.ident == "_" {
-            let name = format!("'__remat{}", self.0.params.len());
-            *lifetime = Lifetime::new(&name, Span::call_site());
-            self.0.params.insert(0, parse_quote!(#lifetime));
-        }
-    }
-
-    fn visit_type_reference_mut(&mut self, reference: &mut syn::TypeReference) {
-        reference.lifetime.get_or_insert_with(|| parse_quote!('_));
-        visit_mut::visit_type_reference_mut(self, reference);
-    }
-
-    // The lifetimes elided in these are their own.
-    fn visit_expr_mut(&mut self, _: &mut syn::Expr) {}
-    fn visit_type_fn_ptr_mut(&mut self, _: &mut syn::TypeFnPtr) {}
-    fn visit_parenthesized_generic_arguments_mut(
-        &mut self,
-        _: &mut syn::ParenthesizedGenericArguments,
-    ) {
-    }
 }
 
 struct ReplaceSelf<'a>(&'a Type);

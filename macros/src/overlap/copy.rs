@@ -100,7 +100,7 @@ pub fn of(block: &Block, method: &ImplItemFn) -> Option<TokenStream> {
             }
         }
 
-        <#self_ty as __RematCopy>::__remat_calls(#any_receiver __remat_this)
+        <Self as __RematCopy>::__remat_calls(#any_receiver __remat_this)
     })
 }
 

@@ -14,7 +14,7 @@ use crate::tokens::mentions;
 /// The signature whose types the copy is to declare, or `None` if a lifetime of it has to stay.
 pub fn signature_for_copy(block: &Block, method: &ImplItemFn) -> Option<Signature> {
     let mut signature = method.sig.clone();
-    if !block.is_generic() && block.named_parameters + signature.generics.params.len() < 2 {
+    if !block.is_generic() && block.generics.params.len() + signature.generics.params.len() < 2 {
         return Some(signature);
     }
     let declared = block.generics.lifetimes().chain(method.sig.generics.lifetimes());

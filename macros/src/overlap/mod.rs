@@ -74,6 +74,7 @@ fn describe(block: &Block, method: &mut ImplItemFn, attributes: &Attributes) -> 
     let check = outer.and_then(|outer| check(block, method, &outer, span));
     let calls = copy.unwrap_or_else(|| quote!(#runtime::NoCall));
 
+    let parameter = subject_parameter();
     let uses_itself = mentions(&method.block, &[method.sig.ident.to_string()]);
     let deprecated =
         (attributes.is_deprecated && uses_itself).then(|| quote!(#[allow(deprecated)]));
@@ -89,17 +90,29 @@ fn describe(block: &Block, method: &mut ImplItemFn, attributes: &Attributes) -> 
             // Were it unused, the items that the copy declares would be reported as dead code.
             let _ = __RematId;
 
+            // An impl that named the type could make it count as part of the crate's interface.
+            trait __RematSubject {
+                fn __remat_describe(_: &Self) -> impl #runtime::Calls;
+            }
+
+            impl #generics __RematSubject for #self_ty #where_clause {
+                // An inline function that nothing calls is never compiled to machine code.
+                #[inline]
+                fn __remat_describe(__remat_this: &Self) -> impl #runtime::Calls {
+                    #calls
+                }
+            }
+
             #lookups
 
             #[doc(hidden)]
-            impl #generics #runtime::Method<#self_ty> for __RematId #where_clause {
+            impl<#parameter> #runtime::Method<__RematType> for __RematId {
                 const LABEL: #runtime::Label = #runtime::Label { name: #name, location: #location };
                 const ROLE: #runtime::Role = #role;
 
-                // An inline function that nothing calls is never compiled to machine code.
                 #[inline]
-                fn calls(__remat_this: &#self_ty) -> impl #runtime::Calls {
-                    #calls
+                fn calls(__remat_this: &__RematType) -> impl #runtime::Calls {
+                    __RematSubject::__remat_describe(__remat_this)
                 }
             }
 
@@ -112,17 +125,35 @@ fn describe(block: &Block, method: &mut ImplItemFn, attributes: &Attributes) -> 
 fn lookups(block: &Block, method: &ImplItemFn, is_outer: bool) -> TokenStream {
     let Block { runtime, self_ty, .. } = block;
     let (generics, _, where_clause) = block.generics.split_for_impl();
-    let covered = |ty: &syn::Type| quote!(#runtime::Covered<#ty>);
-    let subject = if block.is_generic() { covered(self_ty) } else { quote!(#self_ty) };
-    let own_key = (block.is_generic() && is_outer).then(|| private_key(method));
-    let keys = [block.key_of(&method.sig)].into_iter().chain(own_key);
-    let mut headers: Vec<_> =
-        keys.map(|key| quote!(Lookup<#key, __RematId> for #subject)).collect();
-    if let Some((key, receiver)) = &block.path_to(&method.sig) {
-        let receiver = covered(receiver);
-        headers.push(quote!(LookupByPath<#key, __RematId, #self_ty> for #receiver));
+    let parameter = subject_parameter();
+    let key = block.key_of(&method.sig);
+    let mut impls = Vec::new();
+    let mut generic = |key: u64| {
+        let header = quote!(#runtime::LookupGeneric<#key, __RematId> for *const __RematType);
+        impls.push(quote!(impl<#parameter> #header));
+    };
+    if block.is_generic() && is_outer {
+        generic(private_key(method));
     }
-    quote!(#(#[doc(hidden)] impl #generics #runtime::#headers #where_clause {})*)
+    // The compiler finds an impl on the type itself without trying the others under that key.
+    if block.is_generic() && block.trait_path.is_some() {
+        generic(key);
+    } else {
+        impls.push(
+            quote!(impl #generics #runtime::Lookup<#key, __RematId> for #self_ty #where_clause),
+        );
+    }
+    if let Some((key, receiver)) = block.path_to(&method.sig, &syn::parse_quote!(__RematType)) {
+        let header =
+            quote!(#runtime::LookupByPath<#key, __RematId, __RematType> for *const #receiver);
+        impls.push(quote!(impl<#parameter> #header));
+    }
+    quote!(#(#[doc(hidden)] #impls {})*)
+}
+
+/// Declares a type parameter that only the impl block's own type can fill.
+fn subject_parameter() -> TokenStream {
+    quote!(__RematType: __RematSubject + ?::core::marker::Sized)
 }
 
 /// A key by which a method finds itself, and which one in another trait of the same name lacks.

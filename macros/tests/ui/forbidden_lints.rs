@@ -3,7 +3,8 @@
 #![forbid(warnings, unused, future_incompatible, nonstandard_style, rust_2018_idioms)]
 #![forbid(dead_code, unreachable_code, unused_assignments, unused_braces, unused_imports)]
 #![forbid(unused_must_use, unused_mut, unused_parens, unused_variables, unused_qualifications)]
-#![forbid(unsafe_code, unreachable_pub, unused_lifetimes, unused_results, trivial_casts)]
+#![forbid(unsafe_code, unused_lifetimes, unused_results, trivial_casts)]
+#![forbid(missing_debug_implementations, unnameable_types)]
 
 use remat::tch::Tensor;
 use remat::tch::nn::Module;
@@ -65,7 +66,35 @@ macro_rules! from_a_macro {
 }
 from_a_macro!(Head);
 
+/// Nothing makes these reachable, so the lints on a library's interface leave them alone.
+mod private {
+    pub struct Plain(pub u8);
+    pub struct Generic<T>(pub T);
+
+    #[remat::check_overlap]
+    impl Plain {
+        pub fn get(&self) -> u8 {
+            Generic(self.0).get()
+        }
+    }
+
+    #[remat::check_overlap]
+    impl<T: Copy> Clone for Generic<T> {
+        fn clone(&self) -> Self {
+            Self(self.get())
+        }
+    }
+
+    #[remat::check_overlap]
+    impl<T: Copy> Generic<T> {
+        pub fn get(&self) -> T {
+            self.0
+        }
+    }
+}
+
 fn main() {
+    assert_eq!(private::Plain(1).get(), 1);
     assert_eq!(Model(&[Block], 1).run(&Head.forward(&Tensor)).len(), 1);
     Model(&[], 1).fail()
 }

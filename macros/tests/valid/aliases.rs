@@ -121,7 +121,15 @@ macro_rules! same_name {
 same_name!(first);
 same_name!(second);
 
+#[check_overlap]
+impl<T> Holder<[T; 1]> {
+    fn is_null(&self) -> bool {
+        std::ptr::null::<Self>().is_null()
+    }
+}
+
 pub fn run() {
+    assert!(Holder([1]).is_null());
     let model = Model(Box::new(Block), Rc::new(Block), Box::new(Block).into());
     assert_eq!(model.run() + model.width() + [1, 2].as_slice().run(), 8);
     assert_eq!(Holder((" a", str::trim as fn(&str) -> &str)).call(), 1);

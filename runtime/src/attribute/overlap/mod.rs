@@ -16,7 +16,7 @@ pub use chain::{Label, Role};
 pub use graph::{Calls, Method, NoCall, check};
 pub use probe::{Ask, Resolve};
 pub use question::{
-    Covered, HasMethod, InOption, IsIterator, IsReceiverOf, IsTensor, IsWrapper, Lookup,
-    LookupByPath, Parameter, check_key,
+    HasMethod, InOption, IsIterator, IsReceiverOf, IsTensor, IsWrapper, Lookup, LookupByPath,
+    LookupGeneric, Parameter, check_key,
 };
 pub use slot::{Slot, any, diverge, hold, never_run};

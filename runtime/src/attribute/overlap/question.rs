@@ -1,6 +1,5 @@
 //! What the copy of a method can ask about a type.
 
-use std::marker::PhantomData;
 use std::ops::Neg;
 
 use super::chain::Role;
@@ -15,15 +14,15 @@ pub trait Question<T: ?Sized, Via> {
 /// `Self` has the checked method `Id` under `KEY`, a hash of its name and of its trait's.
 pub trait Lookup<const KEY: u64, Id> {}
 
-/// Implements a lookup for a type that may have parameters. The orphan rule would refuse the type
-/// itself if it were an alias of `Box<T>`.
-pub struct Covered<T: ?Sized>(PhantomData<T>);
+/// [`Lookup`], implemented for `*const` of a type that has parameters. The orphan rule would refuse
+/// the type itself if it were an alias of `Box<T>`.
+pub trait LookupGeneric<const KEY: u64, Id> {}
 
 /// [`check`], from inside a method of a type with parameters, where its `Id` cannot be named.
 #[track_caller]
 pub const fn check_key<T: ?Sized, const KEY: u64, Id: Method<T>>(outer: Role)
 where
-    Covered<T>: Lookup<KEY, Id>,
+    *const T: LookupGeneric<KEY, Id>,
 {
     check::<T, Id>(outer);
 }
@@ -35,14 +34,14 @@ impl<T: Lookup<KEY, Id> + ?Sized, const KEY: u64, Id> Question<T, (Id,)> for Has
     type Answer = Call<T, Id>;
 }
 
-impl<T: ?Sized, const KEY: u64, Id> Question<T, Covered<Id>> for HasMethod<KEY>
+impl<T: ?Sized, const KEY: u64, Id> Question<T, [Id; 0]> for HasMethod<KEY>
 where
-    Covered<T>: Lookup<KEY, Id>,
+    *const T: LookupGeneric<KEY, Id>,
 {
     type Answer = Call<T, Id>;
 }
 
-/// `Self` covers the receiver of the checked method `Id` of `T`, and `KEY` also hashes the name of `T`.
+/// `Self` points to the receiver of the checked method `Id` of `T`, and `KEY` also hashes the name of `T`.
 pub trait LookupByPath<const KEY: u64, Id, T: ?Sized> {}
 
 /// Asks the first parameter of `Block::forward` whether that is the checked method under `KEY`.
@@ -50,9 +49,9 @@ pub trait LookupByPath<const KEY: u64, Id, T: ?Sized> {}
 /// The parameter of `Box::new` may have no type yet. But no impl has its key, so the answer is no.
 pub struct IsReceiverOf<const KEY: u64>;
 
-impl<Receiver, T: ?Sized, const KEY: u64, Id> Question<Receiver, Call<T, Id>> for IsReceiverOf<KEY>
+impl<Receiver: ?Sized, T: ?Sized, const KEY: u64, Id> Question<Receiver, Call<T, Id>> for IsReceiverOf<KEY>
 where
-    Covered<Receiver>: LookupByPath<KEY, Id, T>,
+    *const Receiver: LookupByPath<KEY, Id, T>,
 {
     type Answer = Call<T, Id>;
 }
