@@ -49,7 +49,8 @@ pub trait LookupByPath<const KEY: u64, Id, T: ?Sized> {}
 /// The parameter of `Box::new` may have no type yet. But no impl has its key, so the answer is no.
 pub struct IsReceiverOf<const KEY: u64>;
 
-impl<Receiver: ?Sized, T: ?Sized, const KEY: u64, Id> Question<Receiver, Call<T, Id>> for IsReceiverOf<KEY>
+impl<Receiver: ?Sized, T: ?Sized, const KEY: u64, Id> Question<Receiver, Call<T, Id>>
+    for IsReceiverOf<KEY>
 where
     *const Receiver: LookupByPath<KEY, Id, T>,
 {
