@@ -32,6 +32,8 @@ pages! {
     overlap: "src/overlap.md",
     policy: "src/policy.md",
     report: "src/report.md",
+    extension: "src/extension.md",
+    ranks: "src/ranks.md",
     python: "src/python.md",
     torchscript: "src/torchscript.md",
     attributes: "src/attributes.md",

@@ -92,7 +92,7 @@ def train(device: torch.device, budget: int | None, steps: int, rows: int) -> Ou
     for weight in model.shard.parameters():
         weight.register_hook(lambda gradient: gradient / ranks)
     parallel = DistributedDataParallel(model)
-    optimizer = torch.optim.AdamW(model.parameters(), lr=3e-3)
+    optimizer = torch.optim.AdamW(model.parameters(), lr=3e-4)
 
     def step() -> float:
         x = torch.randn(rows, WIDTH, device=device)

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 import torch
-from support import SWAP_ALL, Block, Case, Net, run, total
+from support import OFF, SWAP_ALL, Block, Case, Net, run, total
 from torch import Tensor
 from torch.autograd.graph import saved_tensors_hooks
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -57,7 +57,7 @@ class Checkpoints(Case):
 
     def test_remats_inside_the_other_kind_which_stops_early(self) -> None:
         for block in (rust_model.block, rust_model.swapped_block):
-            expected, plain = run(stepper(block), "[[rule]]\nmatch = '*'\nmode = 'off'")
+            expected, plain = run(stepper(block), OFF)
             actual, report = run(stepper(in_pytorchs(block, False)), SWAP_ALL)
             self.assert_same(actual, expected)
             self.assertLess(report["peak_bytes"], 0.4 * plain["peak_bytes"])
