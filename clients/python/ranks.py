@@ -112,7 +112,7 @@ def train(device: torch.device, budget: int | None, steps: int, rows: int) -> Ou
 
     groups = {"data-parallel": dist.group.WORLD, "tensor-parallel": model.group}
     collectives = {name: group._get_sequence_number_for_group() for name, group in groups.items()}
-    tensors = {}
+    tensors: dict[str, Tensor] = {}
     for name, weight in model.named_parameters():
         assert weight.grad is not None
         tensors |= {name: weight.detach().cpu(), f"{name}.grad": weight.grad.cpu()}

@@ -66,7 +66,7 @@ const void* description_of(const c10::OperatorHandle& op) {
 void record(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::Stack* stack) {
   c10::impl::ExcludeDispatchKeyGuard not_again(kRecordKey);
   const auto below = keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, kRecordKey);
-  // Python code will decide what this operator does, and could not do so again in backward.
+  // Where Python's key lies below the recorder's, a mode would decide what this operator does, and not in a replay.
   if (below.has(c10::DispatchKey::Python)) return op.redispatchBoxed(below, stack);
   Invocation call{{}, op, below, *stack, stack->size() - op.schema().arguments().size()};
 

@@ -2,6 +2,7 @@
 
 import resource
 from pathlib import Path
+from typing import Any
 
 import torch
 from support import OFF, SWAP_ALL, Block, Case, Net, run, total
@@ -62,7 +63,8 @@ class Backward(Case):
             with torch.autograd.set_detect_anomaly(True):
                 with torch.autocast("cpu", torch.bfloat16):
                     loss = net.loss()
-                assert loss.grad_fn is not None and "traceback_" in loss.grad_fn.metadata
+                node: Any = loss.grad_fn
+                self.assertIn("traceback_", node.metadata)
                 loss.backward()
             return net.gradients()
 

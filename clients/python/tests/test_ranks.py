@@ -106,26 +106,30 @@ class Collectives(Case):
         join(0)
         other.join()
 
-    def test_a_sum_arrives_after_the_region_has_gone_on_with_the_rest_of_its_buffer(self) -> None:
-        ours, theirs = self.groups[0], self.groups[1]
+    def test_a_sum_begins_while_an_operator_writes_to_the_rest_of_its_buffer(self) -> None:
+        ours, theirs, half = self.groups[0], self.groups[1], 2 << 20
+
+        def other_rank() -> None:
+            for size in (1, 1, 1, 1, half):
+                theirs.allreduce([torch.ones(size)]).wait()
 
         def body(x: Tensor) -> Tensor:
-            # These keep Gloo's threads busy, so that they come to the sum only later.
+            # These keep Gloo's threads from the sum until the other rank comes.
             earlier = [ours.allreduce([torch.ones(1)]) for _ in range(4)]
             buffer = x * 2
             first, second = buffer.detach().chunk(2)
             work = ours.allreduce([first])
-            second.add_(1)
-            for _ in earlier:
-                theirs.allreduce([torch.ones(1)]).wait()
-            theirs.allreduce([torch.ones_like(first)]).wait()
-            work.wait()
+            # It most likely comes during this slow operator. Any other time must do as well.
+            other = threading.Timer(0.02, other_rank)
+            other.start()
+            second.polygamma_(2)
+            for each in (*earlier, work):
+                each.wait()
+            other.join()
             return buffer.sin().sin().sin().sum()
 
         def program() -> list[Tensor]:
-            net = Net(1)
-            rust_model.checkpoint(lambda: body(net.x)).backward()
-            return net.gradients()
+            x = (torch.rand(2 * half) + 1).requires_grad_()
+            return list(torch.autograd.grad(rust_model.checkpoint(lambda: body(x)), x))
 
-        report = self.compare(program)
-        self.assertEqual(report["regions"][0]["operators_rerun"], 2)
+        self.assertEqual(self.compare(program)["regions"][0]["operators_rerun"], 2)

@@ -18,6 +18,10 @@ def optimizer_step(tensor: Tensor) -> Callable[[], object]:
     return torch.optim.AdamW([tensor], lr=1, fused=True).step
 
 
+def zeros_like(tensor: Tensor) -> torch.UntypedStorage:
+    return torch.zeros_like(tensor).untyped_storage()
+
+
 WRITERS: dict[str, Writer] = {
     "in place": lambda tensor: lambda: tensor.detach().mul_(2),
     "an optimiser": optimizer_step,
@@ -25,7 +29,7 @@ WRITERS: dict[str, Writer] = {
     "data": lambda tensor: lambda: tensor.data.zero_(),
     "new data": lambda tensor: lambda: setattr(tensor, "data", torch.zeros_like(tensor)),
     "an item": lambda tensor: lambda: tensor.data.__setitem__((0, 0), 9),
-    "the storage": lambda tensor: lambda: tensor.untyped_storage().fill_(0),
+    "the storage": lambda tensor: lambda: tensor.untyped_storage().copy_(zeros_like(tensor)),
     "a new array": lambda tensor: lambda: tensor.detach().numpy().fill(1),
     "an earlier array": lambda tensor: partial(tensor.detach().numpy().fill, 1),
     "shared memory": lambda tensor: lambda: tensor.share_memory_().data.zero_(),
