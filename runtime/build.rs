@@ -27,7 +27,9 @@ fn main() {
 
 fn build() -> Result<(), String> {
     println!("cargo::rerun-if-changed=shim");
-    if variable("DOCS_RS").is_some() || variable("CARGO_FEATURE_DOC_ONLY").is_some() {
+    // clippy runs this script anew, and links nothing.
+    if cfg!(clippy) || variable("DOCS_RS").is_some() || variable("CARGO_FEATURE_DOC_ONLY").is_some()
+    {
         return Ok(());
     }
     if variable("CARGO_CFG_UNIX").is_none() {

@@ -25,6 +25,10 @@ fn main() {
     println!("cargo::rerun-if-changed=native");
     let include = libtorch_root().join("include");
     let abi = variable("LIBTORCH_CXX11_ABI").unwrap_or_else(|| "1".into());
+    // clippy runs this script anew, and links nothing.
+    if cfg!(clippy) {
+        return;
+    }
     cc::Build::new()
         .cpp(true)
         .std("c++20")

@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
-from support import PATIENCE, Case, Net
+from support import PATIENCE, Case
 from torch import Tensor
 
 import rust_model
