@@ -73,7 +73,7 @@ fn parse_gpt(settings: Settings) -> Result<gpt::Config> {
     assume(&settings, "scale_attn_weights", json!(true))?;
     assume(&settings, "scale_attn_by_inverse_layer_idx", json!(false))?;
     assume(&settings, "tie_word_embeddings", json!(true))?;
-    let config: gpt::Config = serde_json::from_value(settings.into())?;
+    let config: gpt::Config = serde_path_to_error::deserialize(Value::from(settings))?;
     config.validate()?;
     Ok(config)
 }
@@ -97,7 +97,7 @@ fn parse_llama(mut settings: Settings) -> Result<llama::Config> {
     assume(&settings, "mlp_bias", json!(false))?;
     assume(&settings, "rope_interleaved", json!(false))?;
     assume(&settings, "partial_rotary_factor", json!(1))?;
-    let config: llama::Config = serde_json::from_value(settings.into())?;
+    let config: llama::Config = serde_path_to_error::deserialize(Value::from(settings))?;
     config.validate()?;
     Ok(config)
 }

@@ -148,6 +148,7 @@ fn both_forms_of_the_rotary_settings_are_read_and_other_functions_are_refused() 
         (json!({"quantization_config": {}}), "quantized weights are not supported"),
         (json!({"num_key_value_heads": 3}), "num_key_value_heads must divide"),
         (json!({"num_attention_heads": 0}), "num_attention_heads must be positive"),
+        (json!({"hidden_size": "32"}), "hidden_size: invalid type"),
         (json!({"head_dim": 7}), "head_dim is 7"),
     ] {
         let error = read(changes).unwrap_err();
