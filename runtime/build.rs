@@ -16,6 +16,7 @@ const SOURCES: &[&str] = &[
     "engine",
     "meter",
     "card",
+    "observe",
 ];
 const OLDEST_LIBTORCH: (u32, u32) = (2, 11);
 

@@ -4,7 +4,7 @@
 #include <c10/core/impl/alloc_cpu.h>
 #include <c10/util/numa.h>
 
-#include "shim.h"
+#include "counter.h"
 
 C10_DECLARE_bool(caffe2_cpu_allocator_do_zero_fill);
 C10_DECLARE_bool(caffe2_cpu_allocator_do_junk_fill);
@@ -60,12 +60,12 @@ class HeapAllocator final : public c10::Allocator {
 
 extern "C" {
 
-bool remat_cpu_allocator_is_default() { return c10::GetCPUAllocator() == c10::GetDefaultCPUAllocator(); }
+bool remat_cpu_allocator_is_default() { return FirstCounter::is_current(); }
 
 void remat_heap_install(Heap heap) {
   HeapAllocator::heap = heap;
-  // Never freed: tensors may outlive static destructors. At the lowest priority, any later one replaces it.
-  c10::SetCPUAllocator(new HeapAllocator, 0);
+  // Never freed: tensors may outlive static destructors.
+  FirstCounter::inner = new HeapAllocator;
 }
 
 }  // extern "C"

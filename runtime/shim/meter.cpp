@@ -1,35 +1,23 @@
 // Measures tensor memory: the CPU's by wrapping its allocator, an accelerator's from its statistics.
-#include <c10/core/CPUAllocator.h>
 #include <c10/core/CachingDeviceAllocator.h>
-#include <c10/util/flat_hash_map.h>
 
-#include <mutex>
-
+#include "counter.h"
 #include "retry.h"
 
 namespace remat {
 
-struct Reading {
-  int64_t now, peak;
-};
-REMAT_LAYOUT(Reading, 16, peak, 8);
-
-// Counts the CPU bytes that one thread allocates, until they are freed on any thread.
-struct Meter {
-  Reading reading{};
-  // The peak since it was last asked for.
-  int64_t recent_peak = 0;
-  std::shared_ptr<Meter> outer;
-};
-
 namespace {
 
-std::shared_ptr<Meter>& thread_meter() { return per_thread<std::shared_ptr<Meter>>(); }
+[[maybe_unused]] const bool counts_from_the_start = [] {
+  if (c10::GetCPUAllocator() == c10::GetDefaultCPUAllocator()) FirstCounter::install();
+  return true;
+}();
 
-// A meter that budgets read. Once a thread has one, it never stops.
-struct Gauge {
-  std::shared_ptr<Meter> meter;
-};
+// A program's own allocator is wrapped only once, since its next one may call the wrapper.
+void start_counting() {
+  static std::once_flag once;
+  if (!FirstCounter::is_current()) std::call_once(once, Counter<false>::install);
+}
 
 // For each accelerator that a budget has read: the most that was in use since then.
 struct RecentPeak {
@@ -41,75 +29,6 @@ RecentPeak& recent_peak(Device device) {
   static RecentPeak peaks[c10::COMPILE_TIME_MAX_DEVICE_TYPES][128];
   return peaks[static_cast<size_t>(device.get().type())][std::max<int>(device.index, 0)];
 }
-
-// oneDNN needs pointer == context, so what is known about a block is kept beside it, not in it.
-class CountingAllocator final : public c10::Allocator {
- public:
-  static CountingAllocator& get() {
-    // Never freed: tensors may outlive static destructors.
-    static auto* allocator = new CountingAllocator;
-    return *allocator;
-  }
-
-  c10::DataPtr allocate(size_t bytes) override {
-    c10::DataPtr block = inner_->allocate(bytes);
-    const std::shared_ptr<Meter>& gauge = per_thread<Gauge>().meter;
-    if ((!thread_meter() && !gauge) || block.get() == nullptr || block.get() != block.get_context()) return block;
-    std::lock_guard lock(mutex);
-    count(thread_meter().get(), static_cast<int64_t>(bytes));
-    count(gauge.get(), static_cast<int64_t>(bytes));
-    blocks_[block.get()] = {bytes, block.get_deleter(), thread_meter(), gauge};
-    void* address = block.release_context();
-    return {address, address, &release, block.device()};
-  }
-
-  c10::DeleterFnPtr raw_deleter() const override { return &release; }
-  void copy_data(void* target, const void* source, size_t bytes) const override {
-    default_copy_data(target, source, bytes);
-  }
-
-  std::mutex mutex;
-
- private:
-  struct Block {
-    size_t bytes;
-    c10::DeleterFnPtr deleter;
-    std::shared_ptr<Meter> meter, gauge;
-  };
-
-  CountingAllocator() : inner_(c10::GetCPUAllocator()) {
-    // The lowest priority that takes effect, so that a later allocator can still wrap this one.
-    for (int priority = 0; priority < 256 && c10::GetCPUAllocator() != this; ++priority) {
-      c10::SetCPUAllocator(this, static_cast<uint8_t>(priority));
-    }
-  }
-
-  static void count(Meter* meter, int64_t bytes) {
-    for (; meter != nullptr; meter = meter->outer.get()) {
-      meter->reading.now += bytes;
-      meter->reading.peak = std::max(meter->reading.peak, meter->reading.now);
-      meter->recent_peak = std::max(meter->recent_peak, meter->reading.now);
-    }
-  }
-
-  static void release(void* address) {
-    CountingAllocator& self = get();
-    c10::DeleterFnPtr deleter = self.inner_->raw_deleter();
-    {
-      std::lock_guard lock(self.mutex);
-      if (const auto found = self.blocks_.find(address); found != self.blocks_.end()) {
-        count(found->second.meter.get(), -static_cast<int64_t>(found->second.bytes));
-        count(found->second.gauge.get(), -static_cast<int64_t>(found->second.bytes));
-        deleter = found->second.deleter;
-        self.blocks_.erase(found);
-      }
-    }
-    deleter(address);
-  }
-
-  c10::Allocator* inner_;
-  ska::flat_hash_map<void*, Block> blocks_;
-};
 
 }  // namespace
 
@@ -139,21 +58,27 @@ Sample::~Sample() {
 extern "C" {
 
 std::shared_ptr<Meter>* remat_meter_start() {
-  CountingAllocator::get();
-  thread_meter() = std::make_shared<Meter>(Meter{{}, 0, thread_meter()});
-  return new std::shared_ptr<Meter>(thread_meter());
+  start_counting();
+  std::shared_ptr<Meter>& meter = per_thread<Meters>().profile;
+  meter = std::make_shared<Meter>(Meter{{}, 0, meter, ++Blocks::get().epoch});
+  return new std::shared_ptr<Meter>(meter);
 }
 
-void remat_meter_stop() { thread_meter() = thread_meter()->outer; }
+void remat_meter_stop() {
+  std::shared_ptr<Meter>& meter = per_thread<Meters>().profile;
+  meter = meter->outer;
+}
+
+uint64_t remat_cpu_tensor_bytes() { return Blocks::get().bytes(); }
 void remat_meter_release(std::shared_ptr<Meter>* meter) { delete meter; }
 
 int64_t remat_meter_peak(const std::shared_ptr<Meter>* meter) {
-  std::lock_guard lock(CountingAllocator::get().mutex);
+  std::lock_guard lock(Blocks::get().meters_mutex);
   return (*meter)->reading.peak;
 }
 
 Reading remat_meter_take_recent(const std::shared_ptr<Meter>* meter) {
-  std::lock_guard lock(CountingAllocator::get().mutex);
+  std::lock_guard lock(Blocks::get().meters_mutex);
   const int64_t now = (*meter)->reading.now;
   return {now, std::exchange((*meter)->recent_peak, now)};
 }
@@ -186,12 +111,24 @@ Reading remat_accelerator_read(Device device, bool reset_peak) {
   return reading;
 }
 
+// The most that its allocator has taken from it since its peaks were reset.
+int64_t remat_accelerator_reserved(Device device) {
+  int64_t bytes = 0;
+  guarded([&] {
+    if (auto* allocator = started_allocator(device)) bytes = allocator->getDeviceStats(device.index).reserved_bytes[0].peak;
+  });
+  return bytes;
+}
+
 // The bytes in use, and their peak since the last call: this thread's on the CPU, and the process's on
 // an accelerator, whose allocator has started.
 Reading remat_gauge_read(Device device) {
   if (device.get().is_cpu()) {
-    std::shared_ptr<Meter>& meter = per_thread<Gauge>().meter;
-    if (!meter) meter = std::make_shared<Meter>();
+    std::shared_ptr<Meter>& meter = per_thread<Meters>().gauge;
+    if (!meter) {
+      start_counting();
+      meter = std::make_shared<Meter>();
+    }
     return remat_meter_take_recent(&meter);
   }
   const int64_t now = remat_accelerator_read(device, false).now;

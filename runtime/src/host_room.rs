@@ -1,4 +1,4 @@
-//! How much memory the process may still take on its host.
+//! How much memory the process has on its host, and may still take.
 
 use std::fs::read_to_string;
 use std::path::Path;
@@ -30,6 +30,12 @@ const V2: Version = Version {
 /// The least of the control group's limit, the address-space limit and available memory.
 pub(crate) fn host_room() -> u64 {
     room_under(Path::new("/"), getrlimit(Resource::As).current)
+}
+
+/// The process's resident size, and the most that it has ever been.
+pub(crate) fn resident() -> Option<(u64, u64)> {
+    let status = read_to_string("/proc/self/status").ok()?;
+    Some((field(&status, "VmRSS:")? << 10, field(&status, "VmHWM:")? << 10))
 }
 
 fn room_under(root: &Path, address_space: Option<u64>) -> u64 {

@@ -37,7 +37,7 @@
 //! | shield part of a region | [`exclude`] |
 //! | let a file decide | [`region`] and [`Policy`] |
 //! | reject overlapping regions when compiling | [`check_overlap`] |
-//! | see where memory went | [`profile`] |
+//! | see where memory went | [`profile`], with [`name_weights`] |
 
 // The guide's chapter on internals says what each module may know of the others.
 // Plain data and pure functions:
@@ -82,7 +82,7 @@ pub use crate::error::Error;
 pub use crate::loss::LinearCrossEntropy;
 pub use crate::policy::Policy;
 pub use crate::region::{Guard, Region, profile, tag};
-pub use crate::report::{GroupReport, RegionReport, Report};
+pub use crate::report::{GroupReport, RegionReport, Report, name_weights};
 pub use crate::selector::{Selector, ValueInfo};
 pub use crate::wrap::{Wrap, WrapT};
 

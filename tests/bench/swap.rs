@@ -10,9 +10,16 @@ use crate::subject::{Subject, each_block};
 use crate::timing::in_turns;
 use crate::{Options, mebibytes, print_table};
 
+/// Without dropout, and with it.
+const WORKLOADS: [&str; 2] = ["sdpa", "gpt"];
+
 pub fn run(options: &Options) -> Result<()> {
-    let name = "sdpa";
-    let subject = Subject::new(name, options.target())?;
+    let names_one = WORKLOADS.iter().any(|name| options.wants(name));
+    let mut wanted = WORKLOADS.into_iter().filter(|name| options.wants(name) || !names_one);
+    wanted.try_for_each(|name| on_workload(name, options))
+}
+
+fn on_workload(name: &str, options: &Options) -> Result<()> {
     let ways = [
         ("plain", Policy::off()),
         ("swap", each_block("mode = 'swap'")),
@@ -26,6 +33,7 @@ pub fn run(options: &Options) -> Result<()> {
     if ways.is_empty() {
         return Ok(());
     }
+    let subject = Subject::new(name, options.target())?;
     let reports = Vec::from_iter(ways.iter().map(|(_, policy)| subject.profile(policy)));
     let mut steps = Vec::from_iter(ways.iter().map(|(_, policy)| subject.timed(policy.clone())));
     let times = in_turns(&mut steps, options.seconds)?;

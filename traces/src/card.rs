@@ -14,12 +14,11 @@ pub const DRAG: f64 = 1.3e-3 / (1 << 30) as f64;
 pub const MIN_SIZE: u64 = 64 << 10;
 
 pub fn rates(kind: &str) -> Rates {
-    let (flops, item_bytes) = match kind {
-        "bfloat16" | "float16" => (767e12, 2),
-        "float64" => (65e12, 8),
-        _ => (52e12, 4),
-    };
-    Rates { flops, memory: MEMORY, link: LINK_BACK, item_bytes, on_cpu: false }
+    Rates::of_h100(match kind {
+        "bfloat16" | "float16" => 2,
+        "float64" => 8,
+        _ => 4,
+    })
 }
 
 pub fn limits(budget: u64, swaps: bool) -> Limits {

@@ -2,6 +2,7 @@
 
 use super::{record, review, saved, whole_step, writes};
 use crate::region::frame;
+use crate::report::Session;
 use crate::sys::{self, Device, Failure, Invocation, Pass, Placed, Relief, Saved, Storage};
 use crate::{replay, swap};
 
@@ -15,7 +16,11 @@ impl sys::Hooks for Engine {
     }
 
     fn wants_saved() -> bool {
-        saved::is_wanted()
+        let is_wanted = saved::is_wanted();
+        if !is_wanted {
+            Session::note_plain_save();
+        }
+        is_wanted
     }
 
     fn pack(saved: &Saved) -> Result<Self::Pack, Failure> {
@@ -45,6 +50,7 @@ impl sys::Hooks for Engine {
     fn pass_ends(id: u64) {
         replay::end_pass(id);
         swap::pass_ends(id);
+        Session::note_end_of_backward();
         frame::record_everywhere(review::end_pass());
         whole_step::pass_ends(id);
     }

@@ -10,6 +10,8 @@ mod room;
 mod saved;
 mod steps;
 mod whole_step;
+mod witness;
+mod work;
 mod writes;
 
 pub(crate) use close::{close, settle_verdicts};

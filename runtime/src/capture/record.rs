@@ -3,11 +3,13 @@
 use smallvec::SmallVec;
 
 use super::results::{self, Begun};
+use super::witness::Witness;
 use super::{close, masks, steps, writes};
 use crate::graph::reason::{self, Reason};
 use crate::graph::{Family, Footprint, Trait, ValueId, elements};
 use crate::region::decide;
 use crate::region::frame::{self, Frame};
+use crate::report::Session;
 use crate::spec::Mode;
 use crate::sys::{self, Failure, Invocation, Storage, TensorFacts, with_storages};
 use crate::tape::{Locked, Recorded, SlotId, budgets, choices_have_differed};
@@ -20,7 +22,16 @@ const MOST_RESTORED_BYTES: u64 = 64 << 10;
 pub(super) fn record(mut invocation: Invocation<'_>) -> Result<(), Failure> {
     let operator = invocation.operator();
     let written = operator.written(|argument| invocation.number(argument));
-    writes::spare_tapes(&mut invocation, written);
+    if let Some(session) = Session::of_operator() {
+        let is_random = operator.is_random(|argument| invocation.number(argument));
+        let may_rerun =
+            is_usual(&invocation, written) && own_refusal(&invocation, is_random).is_none();
+        invocation.show_to(Box::new(Witness::new(session, &invocation, may_rerun)));
+    }
+    // A profile must see the copies that the step makes without it.
+    if !frame::records_only_for_profile() {
+        writes::spare_tapes(&mut invocation, written);
+    }
     if budgets::any() {
         invocation.run_under_budget(written, may_retry(&invocation, written));
     }
@@ -41,10 +52,7 @@ pub(super) fn record(mut invocation: Invocation<'_>) -> Result<(), Failure> {
             .storage()
             .is_some_and(|storage| targets.iter().any(|target| target.id() == storage.id()))
     };
-    let is_usual = invocation
-        .inputs()
-        .iter()
-        .all(|facts| facts.storage().is_some() && !(facts.is_part() && written != 0));
+    let is_usual = is_usual(&invocation, written);
     if is_usual && operator.is_trusted {
         invocation.mute(|facts| !is_target(facts));
     }
@@ -99,6 +107,11 @@ pub(super) fn record(mut invocation: Invocation<'_>) -> Result<(), Failure> {
     }
 }
 
+fn is_usual(invocation: &Invocation<'_>, written: u64) -> bool {
+    let mut inputs = invocation.inputs().iter();
+    inputs.all(|facts| facts.storage().is_some() && !(facts.is_part() && written != 0))
+}
+
 /// Whether a try that fails can be undone, at little cost.
 fn may_retry(invocation: &Invocation<'_>, written: u64) -> bool {
     let operator = invocation.operator();
@@ -116,12 +129,19 @@ fn refusal(
     is_usual: bool,
     is_random: bool,
 ) -> Option<Reason> {
-    let (operator, inputs) = (invocation.operator(), invocation.inputs());
     match frame.region.spec.mode {
         Mode::Swap => Some(reason::SAVED),
         Mode::Exclude => Some(reason::EXCLUDED),
         _ if !is_usual => Some(reason::UNUSUAL),
-        _ if decide::keeps(&frame.choosers, operator) => Some(reason::SELECTED),
+        _ if decide::keeps(&frame.choosers, invocation.operator()) => Some(reason::SELECTED),
+        _ => own_refusal(invocation, is_random),
+    }
+}
+
+/// The same, in any region.
+fn own_refusal(invocation: &Invocation<'_>, is_random: bool) -> Option<Reason> {
+    let (operator, inputs) = (invocation.operator(), invocation.inputs());
+    match () {
         _ if operator.refusal.is_some() => operator.refusal,
         // Other threads share the default generator, so it is never rewound.
         _ if is_random && !invocation.takes_a_generator() => Some(reason::SHARED_GENERATOR),

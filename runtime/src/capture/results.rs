@@ -5,10 +5,10 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use super::masks::pack_bits;
-use super::steps::{self, Work};
-use super::writes;
+use super::work::Work;
+use super::{steps, writes};
 use crate::graph::reason::{self, Reason};
-use crate::graph::{Family, OpId, Operator, Trait, ValueId, elements, flops};
+use crate::graph::{Family, OpId, Operator, Trait, ValueId};
 use crate::region::decide;
 use crate::region::frame::{Frame, Undecided};
 use crate::replay;
@@ -168,8 +168,9 @@ fn add_results(state: &mut State, begun: &Begun, outcome: &Outcome<'_>, frame: &
             else {
                 return;
             };
-            let Note { slot, ref info, has_undefined_bytes, .. } = state.notes[old];
-            let note = Note { slot, has_undefined_bytes, ..Note::new(frame.scope(), info.clone()) };
+            let Note { slot, ref info, has_undefined_bytes, entry, .. } = state.notes[old];
+            let note =
+                Note { slot, has_undefined_bytes, entry, ..Note::new(frame.scope(), info.clone()) };
             let new = add(state, (facts, &storage), Some(old), note);
             state.succeed(slot, new, &storage);
             note_writer(state, &storage, operator, None);
@@ -180,7 +181,9 @@ fn add_results(state: &mut State, begun: &Begun, outcome: &Outcome<'_>, frame: &
             let info = state.describes.then(|| Arc::new(describe(facts, Some(operator))));
             let has_undefined_bytes = (result > 0 && operator.is(Trait::HasScratchResults))
                 || facts.bytes() < facts.storage_bytes();
-            let note = Note { result, has_undefined_bytes, ..Note::new(frame.scope(), info) };
+            let entry = frame.region.account.as_ref().and_then(|it| it.entry_of(storage.id()));
+            let note =
+                Note { result, has_undefined_bytes, entry, ..Note::new(frame.scope(), info) };
             let value = add(state, (facts, &storage), None, note);
             let slot = state.add_slot(&storage, value);
             state.slots.watch(slot, &storage);
@@ -233,20 +236,7 @@ fn work(
     if state.usage.is_none() && !state.describes {
         return Work::default();
     }
-    let inputs = if operator.reads_only_geometry { 0 } else { outcome.input_count() };
-    let count = if operator.family == Family::Other { 0 } else { inputs };
-    let shapes: SmallVec<[SmallVec<[i64; 5]>; 3]> =
-        (0..count).map(|index| outcome.input(index, |facts| facts.shape().into())).collect();
-    let shapes: SmallVec<[&[i64]; 3]> = shapes.iter().map(|shape| &shape[..]).collect();
-    let result = outcome.outputs().first().map_or(0, |facts| elements(facts.shape()));
-    let read: u64 = (0..inputs).map(|index| outcome.input(index, TensorFacts::bytes)).sum();
-    let written: u64 = outcome.outputs().iter().map(TensorFacts::bytes).sum();
-    let bytes = match () {
-        () if operator.is(Trait::Uninitialised) => 0,
-        () if operator.is(Trait::LooksUp) => 2 * written,
-        () => read + written,
-    };
-    Work { flops: flops(operator.family, &shapes, result, is_transposed), bytes, is_random }
+    Work::of(operator, outcome, is_transposed, is_random)
 }
 
 fn note_checksums(state: &mut Locked, op: OpId) -> Result<(), Failure> {

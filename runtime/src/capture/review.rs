@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::atomic::Ordering;
 
 use crate::graph::PER_SECOND;
-use crate::plan::{Call, Limits, Plan, Reserves, choose, least_limit};
+use crate::plan::{Call, Limits, Plan, Reserves, choose, is_above, least_limit};
 use crate::region::frame;
 use crate::replay;
 use crate::report::{Event, warn_once};
@@ -14,16 +14,10 @@ use crate::sys::{Pass, Thread};
 use crate::tape::budgets::{self, History};
 use crate::tape::{Entered, Locked, Pending, State, holdings, tape_of};
 
-/// A call may be above its budget by this share of it with no warning.
-const TOLERANCE: u64 = 20;
 /// A call that keeps surprising its plan is planned again only so often.
 const MOST_REVISIONS: u8 = 2;
 /// Each call that does not run out tries for this share of what has been withheld.
 const RECOVERY: u64 = 16;
-
-fn is_above(bytes: u64, limit: u64) -> bool {
-    bytes > limit.saturating_add(limit / TOLERANCE)
-}
 
 /// Gets ready for backward.
 pub(super) fn end_forward(locked: &mut Locked) {

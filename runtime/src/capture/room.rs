@@ -34,7 +34,7 @@ fn room_on_host(asked: u64) -> u64 {
 /// A call is on the CPU until it has an operator on an accelerator.
 pub(super) fn settle_on(locked: &mut Locked, device: Device) {
     let Some(usage) = &locked.usage else { return };
-    let (known, asked) = (usage.readings.as_ref().map(|readings| readings.device), usage.asked);
+    let (known, asked) = (locked.budget_device(), usage.asked);
     if known.is_some_and(|known| !known.is_cpu() || device.is_cpu()) {
         return;
     }

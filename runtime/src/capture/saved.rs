@@ -9,6 +9,7 @@ use crate::graph::{ScopeId, reason};
 use crate::plan::{Demand, Place};
 use crate::region::frame;
 use crate::replay;
+use crate::report::Event;
 use crate::residency::Source;
 use crate::sys::{self, Failure, Placed, Saved, Storage, Thread};
 use crate::tape::{Locked, SlotId, State, Tape, tape_of, watch};
@@ -62,6 +63,7 @@ pub(super) fn pack(saved: &Saved) -> Result<Pack, Failure> {
             state.slots[slot].is_stray = true;
         }
         add_pack(state, slot, scope);
+        state.root().account.iter().for_each(|it| it.emit(Event::Packed(storage.id(), sequence)));
         state.notes[value].add_reader(facts);
         state.hold(value, &storage);
         let savers = &mut state.slots[slot].savers;

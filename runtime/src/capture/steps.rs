@@ -8,8 +8,8 @@ use std::hash::BuildHasher;
 
 use rustc_hash::FxBuildHasher;
 use smallvec::SmallVec;
-use tch::Kind;
 
+use super::work::{Work, is_data};
 use super::{room, writes};
 use crate::decision::Decision;
 use crate::graph::{
@@ -20,22 +20,8 @@ use crate::replay;
 use crate::sys::{self, Invocation, TensorFacts, with_storages};
 use crate::tape::{Locked, Readings, SlotId, State};
 
-/// What an operator has done.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Work {
-    pub flops: u64,
-    /// Read and written.
-    pub bytes: u64,
-    pub is_random: bool,
-}
-
 /// Tensors die young, so this many of the newest are looked at before each operator.
 const NEWEST: usize = 32;
-
-/// Masks and indices do not decide an operator's type.
-fn is_data(facts: &&TensorFacts) -> bool {
-    !matches!(facts.kind(), Kind::Bool | Kind::Int64)
-}
 
 /// A guess at the size of a result's elements.
 fn result_item_bytes(operator: &Operator, inputs: &[TensorFacts]) -> u64 {
@@ -130,22 +116,20 @@ pub(super) fn before_operator(locked: &mut Locked, invocation: &Invocation<'_>, 
 /// An accelerator may have to be timed, in the room that has been made for the operator's `results`.
 fn find_rates(locked: &mut Locked, invocation: &Invocation<'_>, results: u64) {
     let (device, swaps) = (invocation.device(), locked.planner.limits.may_offload);
-    let multiplies = invocation.operator().family != Family::Other;
+    let (data, multiplies) =
+        (invocation.inputs().iter().find(is_data), invocation.operator().family != Family::Other);
     let level = |state: &State| {
         state.usage.as_ref()?.readings.as_ref().filter(|it| it.device == device)?.level()
     };
-    let before = level(locked);
-    let rates = locked.unlocked(|| {
-        device.rates(invocation.inputs().iter().find(is_data), results, multiplies, swaps)
-    });
+    let find = || device.rates(data, results, multiplies, swaps);
+    // Reading also restarts the gauge's peak, so that what was just evicted is not taken for a workspace.
+    let before = level(locked).filter(|_| !device.is_cpu());
+    let rates = if device.is_cpu() { find() } else { locked.unlocked(find) };
     let state = &mut **locked;
     let Some(usage) = &mut state.usage else { return };
     usage.rates = rates;
     if let Some(readings) = usage.readings.as_mut().filter(|readings| readings.device == device) {
-        before
-            .into_iter()
-            .filter(|_| !device.is_cpu())
-            .for_each(|before| readings.return_to(before));
+        before.into_iter().for_each(|before| readings.return_to(before));
         state.planner.set_limits(Limits { link: rates.link(), ..state.planner.limits });
     }
 }

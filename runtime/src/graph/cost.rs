@@ -35,6 +35,16 @@ impl Rates {
         Self { flops, memory: 25e9, link: 2e9, item_bytes, on_cpu: true }
     }
 
+    /// For advice on an accelerator that has not been timed. Only their ratios matter.
+    pub fn of_h100(item_bytes: u64) -> Self {
+        let flops = match item_bytes {
+            ..=2 => 767e12,
+            8 => 65e12,
+            _ => 52e12,
+        };
+        Self { flops, memory: 2923e9, link: 50e9, item_bytes, on_cpu: false }
+    }
+
     fn launch(&self) -> u64 {
         if self.on_cpu { 400_000 } else { 3_000_000 }
     }

@@ -71,6 +71,10 @@ impl<I: Id, T> Table<I, T> {
         (0..self.0.len()).map(I::new)
     }
 
+    pub fn as_slice(&self) -> &[T] {
+        &self.0
+    }
+
     pub fn push(&mut self, item: T) -> I {
         self.0.push(item);
         I::new(self.0.len() - 1)

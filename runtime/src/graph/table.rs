@@ -60,6 +60,8 @@ pub(crate) enum Trait {
     LooksUp,
     Upsamples,
     Converts,
+    /// It turns logits into the loss, or comes just before that.
+    Classifies,
     /// It fills its first argument with random zeros and ones.
     DrawsMask,
     /// It has an overload that takes a generator, named in [`GENERATOR_OVERLOADS`].
@@ -120,6 +122,7 @@ const TABLE: &[(&[Trait], &str)] = {
         (&[LooksUp], "embedding"),
         (&[Upsamples], "upsample*"),
         (&[Converts], "_to_copy"),
+        (&[Classifies], "_log_softmax nll_loss_forward"),
 
         (&[DrawsMask], "bernoulli_"),
         (&[RandomFactory], "rand randn randint randperm rand_like randn_like randint_like"),

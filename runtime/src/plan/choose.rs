@@ -6,6 +6,13 @@ use super::simulate::{Call, simulate};
 use super::victims::Weights;
 use crate::size::round_up;
 
+/// A call may be above its budget by this share of it with no warning.
+const TOLERANCE: u64 = 20;
+
+pub(crate) fn is_above(bytes: u64, limit: u64) -> bool {
+    bytes > limit.saturating_add(limit / TOLERANCE)
+}
+
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Plan {
     pub weights: Weights,
@@ -34,12 +41,12 @@ pub(crate) fn choose(call: &Call, limits: Limits) -> Plan {
 pub(crate) fn least_limit(call: &Call, limits: Limits) -> u64 {
     let (budget, peak) =
         (limits.budget.unwrap_or(u64::MAX), simulate(call, limits, &Weights::default()).peak);
-    if peak > budget.saturating_add(budget / 20) { smallest_budget(call, limits, peak) } else { 0 }
+    if is_above(peak, budget) { smallest_budget(call, limits, peak) } else { 0 }
 }
 
 /// A larger budget can fail where a smaller one works, so the very size that the user will type is
 /// tried.
-fn smallest_budget(call: &Call, limits: Limits, guess: u64) -> u64 {
+pub(super) fn smallest_budget(call: &Call, limits: Limits, guess: u64) -> u64 {
     let peak = |budget| {
         simulate(call, Limits { budget: Some(budget), ..limits }, &Weights::default()).peak
     };

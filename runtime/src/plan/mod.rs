@@ -8,6 +8,7 @@ mod choose;
 mod cuts;
 mod forecast;
 mod limits;
+mod outlook;
 mod planner;
 mod schedule;
 #[cfg(test)]
@@ -23,7 +24,7 @@ mod victims;
 mod writes;
 
 pub(crate) use cache::{Follower, Lesson};
-pub(crate) use choose::{Plan, choose, least_limit};
+pub(crate) use choose::{Plan, choose, is_above, least_limit};
 pub(crate) use limits::{Limits, Retention, Verdict};
 pub(crate) use planner::{Observe, Planner};
 pub(crate) use schedule::{Place, Step};

@@ -6,7 +6,7 @@ use super::schedule::Step;
 use super::slice::Demand;
 use super::trace::{Event, Reserves, Trace};
 use super::victims::Weights;
-use crate::graph::{Graph, ScopeId, Table, Unneeded, ValueId};
+use crate::graph::{Graph, OpId, ScopeId, Table, Unneeded, ValueId};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Outcome {
@@ -24,6 +24,16 @@ pub(crate) struct Call<'a> {
 }
 
 pub(super) fn simulate(call: &Call, limits: Limits, weights: &Weights) -> Outcome {
+    play(call, limits, weights, |_, _| ()).0
+}
+
+/// `on_rerun` is told each operator that runs again, with its cost.
+pub(super) fn play(
+    call: &Call,
+    limits: Limits,
+    weights: &Weights,
+    mut on_rerun: impl FnMut(OpId, u64),
+) -> (Outcome, Planner) {
     let Call { trace, reserves, .. } = call;
     let (mut graph, mut planner, mut work) =
         (call.graph.clone(), Planner::new(limits), trace.steps.len());
@@ -72,13 +82,13 @@ pub(super) fn simulate(call: &Call, limits: Limits, weights: &Weights) -> Outcom
             }
         }
         planner.end_node(&graph, sequence);
-        work += planner
-            .take_schedule()
-            .0
-            .iter()
-            .filter(|step| matches!(step, Step::Run { .. }))
-            .count();
+        for step in planner.take_schedule().0 {
+            if let Step::Run { op, .. } = step {
+                work += 1;
+                on_rerun(op, graph[op].cost);
+            }
+        }
     }
     let (peak, added_cost) = planner.outcome();
-    Outcome { peak, added_cost, work }
+    (Outcome { peak, added_cost, work }, planner)
 }

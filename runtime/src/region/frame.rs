@@ -16,6 +16,7 @@ thread_local!(static CURRENT: ManuallyDrop<RefCell<Option<Rc<Frame>>>> = const {
 });
 
 thread_local!(static RECORDS_EVERYWHERE: Cell<bool> = const { Cell::new(false) });
+thread_local!(static PROFILES: Cell<bool> = const { Cell::new(false) });
 
 /// A result that is asked about only when the next operator comes, so that `tag` can come first.
 pub(crate) struct Undecided {
@@ -88,10 +89,30 @@ pub(crate) fn has_tape() -> bool {
     })
 }
 
+fn engine_records(frame: Option<&Frame>) -> bool {
+    RECORDS_EVERYWHERE.get() || frame.is_some_and(|frame| frame.observes)
+}
+
+pub(crate) fn records_only_for_profile() -> bool {
+    PROFILES.get() && !engine_records(current().as_deref())
+}
+
+/// Has the recorder see all of this thread's operators while `body` runs.
+pub(crate) fn profiled<R>(body: impl FnOnce() -> R) -> R {
+    struct Restore(bool);
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            PROFILES.set(self.0);
+            replace(current());
+        }
+    }
+    let _restore = Restore(PROFILES.replace(true));
+    replace(current());
+    body()
+}
+
 pub(crate) fn replace(frame: Option<Rc<Frame>>) -> Option<Rc<Frame>> {
-    sys::set_recording(
-        RECORDS_EVERYWHERE.get() || frame.as_ref().is_some_and(|frame| frame.observes),
-    );
+    sys::set_recording(PROFILES.get() || engine_records(frame.as_deref()));
     CURRENT.with(|current| current.replace(frame))
 }
 

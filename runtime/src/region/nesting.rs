@@ -82,7 +82,6 @@ impl Drop for Activation {
             .tape()
             .filter(|_| self.owns_tape)
             .map_or(Ok(()), |tape| capture::close(&tape));
-        self.frame.region.account.iter().for_each(|account| account.emit(Event::Left));
         if let Err(failure) = settled.and(closed)
             && !std::thread::panicking()
         {

@@ -9,9 +9,9 @@ use super::frame;
 use super::nesting::{Activation, Request};
 use super::policies::{self, Policies};
 use crate::policy::Policy;
-use crate::report::{Report, Session, warn_once};
+use crate::report::{Account, Event, Report, Session, warn_once};
 use crate::spec::{DecideFn, Mode, Spec};
-use crate::{replay, sys};
+use crate::{capture, replay, sys};
 
 thread_local!(static STACK: RefCell<Stack> = const {
     RefCell::new(Stack { entries: Vec::new(), calls: 0, policies: Policies::new() })
@@ -27,7 +27,7 @@ struct Stack {
 impl Drop for Stack {
     /// Ending a region calls libtorch and the program, which a thread that is ending must not.
     fn drop(&mut self) {
-        self.entries.drain(..).for_each(|entry| std::mem::forget(entry.activation));
+        self.entries.drain(..).for_each(|entry| std::mem::forget((entry.activation, entry.visit)));
     }
 }
 
@@ -41,6 +41,17 @@ struct Entry {
     spec: Arc<Spec>,
     call: u64,
     activation: Option<Box<Activation>>,
+    /// Dropped after the activation, since the end of a tape is part of its call.
+    visit: Option<Visit>,
+}
+
+/// Has a call open in the report.
+struct Visit(Account);
+
+impl Drop for Visit {
+    fn drop(&mut self) {
+        self.0.emit(Event::Left);
+    }
 }
 
 /// Keeps this thread inside a region, from [`Region::enter`](crate::Region::enter) until it is
@@ -83,7 +94,8 @@ pub(crate) fn enter(spec: &Arc<Spec>, when: bool, decide: Option<DecideFn>) -> G
         let is_on =
             when && mode != Mode::Named && (has_gradients || (counts && mode == Mode::Exclude));
         stack.calls += 1;
-        stack.entries.push(Entry { spec: spec.clone(), call: stack.calls, activation: None });
+        let (spec, call) = (spec.clone(), stack.calls);
+        stack.entries.push(Entry { spec, call, activation: None, visit: None });
         (stack.calls, is_on, ruling)
     });
     let (call, is_on, ruling) = entered.unwrap_or_default();
@@ -119,6 +131,11 @@ fn activate(
             false => session.enter(&Spec { mode: Mode::Named, ..Spec::clone(&spec) }, described),
         }
     });
+    if let Some(account) = account.clone() {
+        with_stack(|stack| {
+            stack.entries.last_mut().map(|entry| entry.visit = Some(Visit(account)))
+        });
+    }
     for (spec, is_from_rule) in [(own, false), (&spec, true)] {
         for option in spec.options.meaningless(spec.mode) {
             warn_once((option, spec.location), account.as_ref(), || {
@@ -157,9 +174,10 @@ impl fmt::Debug for Guard {
     }
 }
 
-/// Runs `step`, and reports its peak memory and what each region did.
+/// Runs `step`, and reports its peak memory, what was alive then, and what each region did.
 ///
-/// It sees the regions that this thread enters and the CPU tensors that this thread allocates.
+/// It changes no result. It sees this thread's regions and operators, those of their backward, and
+/// the CPU tensors that this thread allocates or frees.
 /// An accelerator's figures are the whole process's, and its allocator's own peak is reset.
 ///
 /// ```
@@ -174,7 +192,8 @@ impl fmt::Debug for Guard {
 /// ```
 pub fn profile<R>(step: impl FnOnce() -> R) -> (R, Report) {
     Session::run(|| {
-        let result = step();
+        // Where the recorder cannot be had, the report still has its peak.
+        let result = if capture::try_install().is_ok() { frame::profiled(step) } else { step() };
         // A step with no regions still reports the rules that matched nothing.
         if let Some(session) = Session::current().filter(|session| !session.has_policy()) {
             let policy =

@@ -18,7 +18,7 @@ pub(crate) fn relieve(cause: &str, device: Option<Device>) -> Relief {
     let (mut freed, mut holders) = (0, Vec::new());
     for tape in budgets::of(None).iter().filter_map(tape_of) {
         let mut locked = tape.lock();
-        let own = locked.usage.as_ref().and_then(|usage| Some(usage.readings.as_ref()?.device));
+        let own = locked.budget_device();
         // Another thread's replay has been planned on the values that are there.
         if own.is_none_or(|own| device.is_some_and(|device| device != own))
             || locked.turn.owner.is_some_and(|owner| owner != Thread::current())
@@ -54,8 +54,7 @@ pub(crate) fn relieve(cause: &str, device: Option<Device>) -> Relief {
 pub(crate) fn share(device: Device, room: u64) -> bool {
     let tapes = Vec::from_iter(budgets::of(Some(Thread::current())).iter().filter_map(tape_of));
     let is_waiting = |state: &State| {
-        let own = state.usage.as_ref().and_then(|usage| Some(usage.readings.as_ref()?.device));
-        own == Some(device)
+        state.budget_device() == Some(device)
             && !state.is_open
             && state.turn.owner.is_none()
             && state.planner.is_tight()

@@ -4,9 +4,9 @@ use smallvec::SmallVec;
 
 use crate::graph::{Family, OpId, Operator, Trait, ValueId};
 use crate::plan::Place;
-use crate::report::{Event, warn_once};
+use crate::report::{EntryId, Event, Rerun, warn_once};
 use crate::residency::Source;
-use crate::sys::{Failure, Placed, Results, Storage, Stream};
+use crate::sys::{self, Failure, Placed, Results, Storage, Stream};
 use crate::tape::{Entered, Locked, Recipe, State, choices_have_differed};
 
 /// Why a schedule has been cut short.
@@ -22,6 +22,7 @@ struct Product {
     /// The input that it is written over, or else which of the results it is.
     origin: Result<ValueId, usize>,
     bytes: u64,
+    entry: Option<EntryId>,
     /// Under `verify`: forward's checksum, unless it has bytes that are not defined.
     checksum: Option<Option<u64>>,
 }
@@ -66,18 +67,23 @@ pub(super) fn rerun(
     consumes.inspect(|&old| state.residency.release(old));
 
     let had_differed = choices_have_differed();
+    let account = locked.scopes[locked.graph[op].scope].account.clone();
+    let run = account.as_ref().and_then(|account| {
+        let original = products.first().and_then(|product| product.entry);
+        let in_backward = sequence < u64::MAX || sys::current_pass().is_some();
+        account.begin_replay(Rerun { operator, original, in_backward })
+    });
     let made = locked.unlocked(|| stream.run(|| job.run(sources, &products)));
+    if let Some((account, run)) = account.as_ref().zip(run) {
+        account.end_replay(run, made.iter().flatten().zip(products.iter().map(|it| it.entry)));
+        let is_matmul = matches!(operator.family, Family::Matmul | Family::Conv);
+        account.emit(Event::Reran { is_matmul, flops });
+    }
     drop(consumed);
     locked.turn.reading.clear();
     locked.notify();
 
     let state = &mut **locked;
-    if let Some(account) = &state.scopes[state.graph[op].scope].account {
-        account.emit(Event::Reran {
-            is_matmul: matches!(operator.family, Family::Matmul | Family::Conv),
-            flops,
-        });
-    }
     if !had_differed && choices_have_differed() {
         warn_of_other_kernels(state.root());
     }
@@ -100,7 +106,8 @@ pub(super) fn rerun(
 fn product(state: &State, value: ValueId) -> Product {
     let (facts, note) = (&state.graph[value], &state.notes[value]);
     let checksum = (state.verify || note.checksum.is_some()).then_some(note.checksum);
-    Product { value, origin: facts.overwrites.ok_or(note.result), bytes: facts.bytes, checksum }
+    let origin = facts.overwrites.ok_or(note.result);
+    Product { value, origin, bytes: facts.bytes, entry: note.entry, checksum }
 }
 
 fn warn_of_other_kernels(Entered { spec, account }: &Entered) {

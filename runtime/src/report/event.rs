@@ -1,8 +1,11 @@
 //! The one stream of events that a report is made from. The engine counts nothing for it.
 
+use super::census::EntryId;
+use crate::graph::Operator;
 use crate::policy::Policy;
 use crate::selector::Selector;
 use crate::spec::Spec;
+use crate::sys::{Node, Storage, StorageId, TensorFacts, Thread};
 
 /// Something that has happened in a region.
 pub(crate) enum Event<'a> {
@@ -32,12 +35,20 @@ pub(crate) enum Event<'a> {
     Dropped {
         bytes: u64,
     },
+    /// The node with this sequence number has saved a value on a tape.
+    Packed(StorageId, u64),
     Reran {
         is_matmul: bool,
         flops: u64,
     },
     /// Something has happened to the holding with this number.
     Held(usize, Change),
+    /// That holding is in a new buffer, alone or with others.
+    Rehoused {
+        holding: usize,
+        buffer: &'a Storage,
+        is_alone: bool,
+    },
     Swapped(&'a str, Traffic),
 }
 
@@ -76,7 +87,38 @@ pub(crate) enum Traffic {
     Refused(u64),
     Returned,
     Missed,
-    Stalled {
-        seconds: f64,
-    },
+}
+
+/// An operator of the program's or of autograd's, which is about to run.
+pub(crate) struct Kernel<'a> {
+    pub operator: &'static Operator,
+    pub inputs: &'a [TensorFacts],
+    pub is_parameter: &'a dyn Fn(usize) -> bool,
+    /// One bit for each argument that it writes to.
+    pub written: u64,
+    pub thread: Thread,
+    /// Autograd's next sequence number on that thread.
+    pub sequence: u64,
+    /// The node that it runs for, in backward.
+    pub node: Option<Node>,
+    pub has_gradients: bool,
+    pub has_node: bool,
+    pub is_taped: bool,
+    pub may_rerun: bool,
+}
+
+/// An operator's time by its shapes, and that of its backward if no shapes will tell, in picoseconds.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Cost {
+    pub own: u64,
+    pub hidden_backward: u64,
+}
+
+/// A recorded operator that is about to run again.
+#[derive(Clone, Copy)]
+pub(crate) struct Rerun {
+    pub operator: &'static Operator,
+    /// One of its results in forward.
+    pub original: Option<EntryId>,
+    pub in_backward: bool,
 }

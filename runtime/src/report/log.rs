@@ -1,26 +1,34 @@
 //! Reads the stream of events. All counting for the report is here.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::event::{Event, Traffic};
+use super::census::{NEVER, RunId};
+use super::event::{Event, Kernel, Traffic};
 use super::gauges::Gauges;
 use super::ledger::Ledger;
 use super::notes::Idleness;
 use super::rows::{GroupReport, Overlap, RegionReport};
+use super::timers::{Activity, Timer};
 use super::whole::Report;
 use crate::policy::Policy;
 use crate::spec::{Budget, Location, Mode, Spec};
 
 pub(super) struct Log {
     pub report: Report,
-    pub gauges: Gauges,
     pub ledger: Ledger,
     /// For each row.
     pub idleness: Vec<Idleness>,
     /// Each policy that was in force, with its rules that decided a call.
     pub policies: Vec<(Policy, FxHashSet<usize>)>,
+    /// Each call of a region: its row, and the moments at which it began and ended.
+    pub calls: Vec<(usize, Range<usize>)>,
+    /// Those that have not ended, outermost first.
+    open_calls: Vec<usize>,
+    /// Each copy and wait, with its group's row and its bytes.
+    pub timers: Vec<(usize, Activity, u64, Timer)>,
     seen: Seen,
 }
 
@@ -36,14 +44,24 @@ struct Seen {
 
 impl Log {
     pub fn new(gauges: Gauges) -> Self {
-        let (report, ledger, idleness, policies, seen) = Default::default();
-        let mut log = Self { report, gauges, ledger, idleness, policies, seen };
-        log.sample();
-        log
+        let (report, idleness, policies, calls, open_calls, timers, seen) = Default::default();
+        let ledger = Ledger::new(gauges);
+        Self { report, ledger, idleness, policies, calls, open_calls, timers, seen }
     }
 
-    pub fn sample(&mut self) {
-        self.ledger.sample(&mut self.gauges, None);
+    pub fn begin_run(&mut self, kernel: &Kernel<'_>) -> RunId {
+        let ledger = &mut self.ledger;
+        ledger.runs.in_backward &= kernel.node.is_some();
+        let moment = ledger.sample(None);
+        ledger.runs.in_backward = kernel.node.is_some();
+        let row = self.open_calls.last().map(|&call| self.calls[call].0 as u32);
+        ledger.runs.begin(&mut ledger.census, kernel, row, moment)
+    }
+
+    pub fn add_timer(&mut self, group: &str, activity: Activity, bytes: u64) -> Timer {
+        let (group, timer) = (self.group(group), Timer::default());
+        self.timers.push((group, activity, bytes, timer.clone()));
+        timer
     }
 
     /// The row of a region that runs as `spec` says.
@@ -75,9 +93,13 @@ impl Log {
         match event {
             Event::Entered => {
                 regions[row].calls += 1;
-                self.sample();
+                self.open_calls.push(self.calls.len());
+                self.calls.push((row, self.ledger.sample(None)..NEVER));
             }
-            Event::Left => self.sample(),
+            Event::Left => {
+                let moment = self.ledger.sample(None);
+                self.open_calls.pop().into_iter().for_each(|call| self.calls[call].1.end = moment);
+            }
             Event::Ruled(policy, rule) => {
                 let index =
                     *self.seen.policies.entry(Arc::as_ptr(&policy.0).addr()).or_insert_with(|| {
@@ -109,19 +131,28 @@ impl Log {
                 regions[row].matmuls_rerun += u64::from(is_matmul);
                 regions[row].flops_rerun += flops;
             }
-            Event::Held(holding, change) => self.ledger.apply(&mut self.gauges, holding, change),
-            Event::Swapped(name, traffic) => count(self.group(name), traffic),
+            Event::Held(holding, change) => self.ledger.apply(holding, change),
+            Event::Rehoused { holding, buffer, is_alone } => {
+                self.ledger.add_buffer(holding, buffer, is_alone);
+            }
+            Event::Packed(storage, sequence) => {
+                let entry = self.ledger.census.find(storage);
+                self.ledger.packs.extend(entry.map(|entry| (sequence, entry)));
+            }
+            Event::Swapped(name, traffic) => {
+                let group = self.group(name);
+                count(&mut self.report.groups[group], traffic);
+            }
         }
     }
 
-    fn group(&mut self, name: &str) -> &mut GroupReport {
+    fn group(&mut self, name: &str) -> usize {
         let groups = &mut self.report.groups;
-        let index = self.seen.groups.get(name).copied().unwrap_or_else(|| {
+        self.seen.groups.get(name).copied().unwrap_or_else(|| {
             self.seen.groups.insert(name.to_owned(), groups.len());
             groups.push(GroupReport { name: name.to_owned(), ..GroupReport::default() });
             groups.len() - 1
-        });
-        &mut groups[index]
+        })
     }
 }
 
@@ -138,6 +169,5 @@ fn count(group: &mut GroupReport, traffic: Traffic) {
         Traffic::Refused(bytes) => group.bytes_refused += bytes,
         Traffic::Returned => group.transfers += 1,
         Traffic::Missed => group.prefetch_misses += 1,
-        Traffic::Stalled { seconds } => group.stalled_seconds += seconds,
     }
 }

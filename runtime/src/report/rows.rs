@@ -40,6 +40,8 @@ pub struct RegionReport {
     pub matmuls_rerun: u64,
     /// The arithmetic of the operators that ran again, worked out from their shapes.
     pub flops_rerun: u64,
+    /// What autograd has saved in it by itself, as it does in a region that is off.
+    pub(crate) saved_bytes: u64,
     /// The time that its budget's planner expects to have added.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) planned_seconds: Option<f64>,
@@ -64,7 +66,7 @@ pub struct GroupReport {
     pub transfers: u64,
     /// Times that backward needed a value that was not yet on its way back.
     pub prefetch_misses: u64,
-    /// How long the host waited for copies. An accelerator's own waits are not included.
+    /// How long computation waited for copies, on the host or on an accelerator.
     pub stalled_seconds: f64,
     /// The most pinned memory or disk space that the group had at once.
     pub peak_host_bytes: u64,
@@ -74,10 +76,20 @@ pub struct GroupReport {
     pub bytes_refused: u64,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Default, Serialize)]
 pub(crate) struct DevicePeak {
     pub device: String,
     pub peak_bytes: u64,
+    /// The tensors that were there before the step.
+    pub before_bytes: u64,
+    /// On an accelerator: the most that its allocator had taken.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reserved_bytes: Option<u64>,
+    /// On the CPU: the process's resident size before the step, and the most during it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub resident_before_bytes: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub resident_bytes: Option<u64>,
 }
 
 /// Values of one region that are alike.
@@ -91,6 +103,8 @@ pub(crate) struct HeldValue {
     pub swapped: bool,
     /// Of each one.
     pub bytes: u64,
+    /// What is held for each one, which is more for a view.
+    pub storage_bytes: u64,
     pub count: u64,
 }
 

@@ -4,9 +4,16 @@ use std::fmt;
 
 use comfy_table::{CellAlignment, Table, presets};
 
+use super::advice::Advice;
+use super::peak::Peak;
+use super::runs::Phase;
 use super::whole::Report;
 use crate::error::printable;
 use crate::size::show;
+
+/// The table of the peak ends once it has all but this share of it, or so many rows.
+const SMALL_SHARE: u64 = 50;
+const MOST_ROWS: usize = 60;
 
 /// Writes nothing if there are no rows. A heading that starts with `>` is of a column of numbers.
 fn table<const N: usize>(
@@ -28,10 +35,69 @@ fn table<const N: usize>(
     if table.is_empty() { Ok(()) } else { writeln!(f, "\n{}", table.trim_fmt()) }
 }
 
+fn line(f: &mut fmt::Formatter<'_>, label: &str, text: &str) -> fmt::Result {
+    writeln!(f, "{label}: {}", printable(text))
+}
+
+fn alive(f: &mut fmt::Formatter<'_>, peak: &Peak, peak_bytes: u64) -> fmt::Result {
+    let total = |index: usize| peak.values[index].values.total();
+    let mut shown = Vec::from_iter(0..peak.values.len());
+    shown.sort_by_key(|&index| std::cmp::Reverse(total(index)));
+    let (mut rest, mut others) = (0, 0);
+    while let Some(&last) = shown.last()
+        && (rest + total(last) <= peak_bytes / SMALL_SHARE || shown.len() > MOST_ROWS)
+    {
+        (rest, others) = (rest + total(last), others + peak.values[last].values.count);
+        shown.pop();
+    }
+    shown.sort_unstable();
+
+    let rows = shown.into_iter().map(|index| &peak.values[index]).map(|alive| {
+        let values = &alive.values;
+        [
+            alive.role.words().to_owned(),
+            values.operator.clone(),
+            values.form(),
+            show(values.bytes),
+            values.count.to_string(),
+            show(values.total()),
+            alive.region.clone().unwrap_or_default(),
+            values.layer.clone().unwrap_or_default(),
+        ]
+    });
+    let others = (others > 0).then(|| {
+        let mut row = <[String; 8]>::default();
+        (row[0], row[4], row[5]) = ("others".into(), others.to_string(), show(rest));
+        row
+    });
+    let headings =
+        ["alive at the peak", "operator", "shape", ">each", ">count", ">total", "region", "layer"];
+    table(f, headings, rows.chain(others))
+}
+
+fn advise(f: &mut fmt::Formatter<'_>, advice: &Advice) -> fmt::Result {
+    let row = |label: &str, bytes: u64, time: f64| {
+        let share = bytes as f64 / advice.plain_bytes.max(1) as f64;
+        [format!("{label}{}", show(bytes)), format!("{:.0}%", share * 100.0), format!("{time:.2}")]
+    };
+    let budgets = advice.budgets.iter().map(|it| row("", it.budget_bytes, it.time));
+    let rows = [row("no limit: ", advice.plain_bytes, 1.0)].into_iter().chain(budgets);
+    table(f, [">one budget around forward", ">share", ">predicted time"], rows)?;
+    writeln!(f, "\nfloor: about {}, set by", show(advice.floor_bytes))?;
+    advice.floor_parts().try_for_each(|part| writeln!(f, "  {}", printable(&part)))?;
+    line(f, "chunks", &advice.on_chunks())
+}
+
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let peaks = self.devices.iter().map(|d| format!("{} on {}", show(d.peak_bytes), d.device));
         writeln!(f, "peak: {}", peaks.collect::<Vec<_>>().join(", "))?;
+        if let Some(peak) = &self.peak {
+            line(f, "when", &peak.when())?;
+            line(f, "what", &peak.parts())?;
+        }
+        self.devices.iter().try_for_each(|device| writeln!(f, "{}", device.surroundings()))?;
+        self.peak.iter().try_for_each(|peak| alive(f, peak, self.peak_bytes))?;
 
         let headings = [
             "region",
@@ -49,7 +115,7 @@ impl fmt::Display for Report {
                 region.name.clone(),
                 format!("{}{}", region.mode, budget.unwrap_or_default()),
                 region.calls.to_string(),
-                show(region.kept_bytes),
+                show(region.kept_bytes + region.saved_bytes),
                 show(region.recomputed_bytes),
                 show(region.swapped_bytes),
                 region.operators_rerun.to_string(),
@@ -74,19 +140,27 @@ impl fmt::Display for Report {
 
         let headings = ["largest held values", "shape", ">each", ">count", "region", "why"];
         let rows = self.held.iter().map(|held| {
+            let place = if held.swapped { "swapped" } else { "kept" };
+            let whole = (held.storage_bytes > held.bytes)
+                .then(|| format!("; it is a view, and holds {}", show(held.storage_bytes)));
             [
                 held.operator.clone(),
                 format!("{} {:?}", held.kind, held.shape),
                 show(held.bytes),
                 held.count.to_string(),
                 held.region.clone(),
-                format!("{}: {}", if held.swapped { "swapped" } else { "kept" }, held.reason),
+                format!("{place}: {}{}", held.reason, whole.unwrap_or_default()),
             ]
         });
         table(f, headings, rows)?;
 
         let overlaps = self.overlaps.iter().map(|pair| [pair.outer.clone(), pair.inner.clone()]);
         table(f, ["overlap: outer region", "inner region"], overlaps)?;
+
+        self.advice.iter().try_for_each(|study| advise(f, study.advice()))?;
+        if self.peak.as_ref().is_some_and(|peak| peak.phase == Phase::Optimiser) {
+            line(f, "optimiser", "it sets the peak, which no budget or chunk will lower")?;
+        }
 
         let remarks = (self.warnings.iter().map(|text| format!("warning: {text}")))
             .chain(self.unmatched_rules.iter().map(|rule| format!("note: {rule} matched nothing")))

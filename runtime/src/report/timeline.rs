@@ -8,9 +8,10 @@ use super::event::Whereabouts;
 use super::ledger::{Holding, Moment};
 use super::rows::{RegionSample, Sample};
 use super::whole::Report;
+use crate::sys::Device;
 
 /// A timeline has the fullest and the last moment of this many equal stretches of time.
-const STRETCHES: usize = 400;
+pub(super) const STRETCHES: usize = 400;
 const MIN_STRETCHES: usize = 4;
 /// A sample lists each region that holds anything, so many regions must make for fewer samples.
 const MAX_ENTRIES: usize = 50_000;
@@ -19,7 +20,7 @@ pub(super) struct History<'a> {
     pub moments: &'a [Moment],
     /// `None` for those that the report leaves out.
     pub holdings: &'a [Option<&'a Holding>],
-    pub is_on_accelerator: bool,
+    pub device: Device,
 }
 
 /// What each owner holds at one moment. An owner is a region, or a series of the picture.
@@ -45,31 +46,40 @@ impl History<'_> {
         });
     }
 
-    /// `owner` says whose bytes a row's are.
-    fn samples(&self, stretches: usize, owner: impl Fn(usize) -> Option<usize>) -> Vec<Sample> {
-        let measured = |e: &Moment| {
-            if self.is_on_accelerator { e.level.accelerator_bytes } else { e.level.cpu_bytes }
-                .max(0)
-        };
+    /// The moments to sample, in rising order.
+    pub fn pick(&self, stretches: usize) -> Vec<usize> {
         let duration = self.moments.last().map_or(0.0, |last| last.level.seconds).max(1e-9);
         let stretch = |moment: &Moment| (moment.level.seconds / duration * stretches as f64) as u64;
-
-        let (mut totals, mut samples) = (Totals::new(self.holdings.len()), Vec::new());
+        let (mut picked, mut first) = (Vec::new(), 0);
         for moments in self.moments.chunk_by(|a, b| stretch(a) == stretch(b)) {
-            let fullest = (0..moments.len()).max_by_key(|&index| measured(&moments[index]));
-            for (index, moment) in moments.iter().enumerate() {
-                totals.apply(moment, self.holdings, &owner);
-                if Some(index) == fullest || index + 1 == moments.len() {
-                    samples.push(Sample {
-                        seconds: (moment.level.seconds * 1e6).round() / 1e6,
-                        measured_bytes: measured(moment) as u64,
-                        regions: totals.owners.values().copied().collect(),
-                    });
-                }
-            }
+            picked.extend([first + fullest(moments, self.device), first + moments.len() - 1]);
+            first += moments.len();
         }
-        samples
+        picked.dedup();
+        picked
     }
+
+    /// `owner` says whose bytes a row's are.
+    fn samples(&self, stretches: usize, owner: impl Fn(usize) -> Option<usize>) -> Vec<Sample> {
+        let (mut totals, mut next) = (Totals::new(self.holdings.len()), 0);
+        let sample = |index: usize| {
+            for moment in &self.moments[mem::replace(&mut next, index + 1)..=index] {
+                totals.apply(moment, self.holdings, &owner);
+            }
+            let level = self.moments[index].level;
+            Sample {
+                seconds: (level.seconds * 1e6).round() / 1e6,
+                measured_bytes: level.on(self.device).max(0) as u64,
+                regions: totals.owners.values().copied().collect(),
+            }
+        };
+        self.pick(stretches).into_iter().map(sample).collect()
+    }
+}
+
+/// The first of the fullest moments.
+pub(super) fn fullest(moments: &[Moment], device: Device) -> usize {
+    (0..moments.len()).rev().max_by_key(|&index| moments[index].level.on(device)).unwrap_or(0)
 }
 
 impl Totals {

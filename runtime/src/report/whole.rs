@@ -1,10 +1,16 @@
 //! What a profiled step did.
 
-use serde::Serialize;
+use std::sync::Arc;
 
+use serde::{Serialize, Serializer};
+
+use super::advice::Study;
 use super::chart::Chart;
+use super::peak::Peak;
+use super::roles::RoleSample;
 use super::rows::{DevicePeak, GroupReport, HeldValue, Overlap, RegionReport, Sample};
-use super::svg;
+use super::tracks::Track;
+use super::{svg, trace};
 
 /// Rises when a field changes its meaning or goes. A new field needs no new version.
 const FORMAT_VERSION: u32 = 1;
@@ -20,6 +26,9 @@ const FORMAT_VERSION: u32 = 1;
 pub struct Report {
     pub(crate) peak_bytes: u64,
     pub(crate) devices: Vec<DevicePeak>,
+    pub(crate) peak: Option<Peak>,
+    #[serde(serialize_with = "advice")]
+    pub(crate) advice: Option<Arc<Study>>,
     pub(crate) regions: Vec<RegionReport>,
     pub(crate) groups: Vec<GroupReport>,
     pub(crate) held: Vec<HeldValue>,
@@ -28,8 +37,15 @@ pub struct Report {
     pub(crate) warnings: Vec<String>,
     pub(crate) notes: Vec<String>,
     pub(crate) timeline: Vec<Sample>,
+    pub(crate) roles: Vec<RoleSample>,
     #[serde(skip)]
     pub(crate) chart: Chart,
+    #[serde(skip)]
+    pub(crate) tracks: Vec<Track>,
+}
+
+fn advice<S: Serializer>(study: &Option<Arc<Study>>, serializer: S) -> Result<S::Ok, S::Error> {
+    study.as_deref().map(Study::advice).serialize(serializer)
 }
 
 impl Report {
@@ -94,13 +110,24 @@ impl Report {
             .expect("a report holds only strings, numbers and lists")
     }
 
-    /// A picture of memory over the step: what each region keeps, recomputes and swaps.
+    /// A picture of memory over the step: by role, with the peak marked, and by region.
     ///
     /// ```
     /// let ((), report) = remat::profile(|| ());
     /// assert!(report.to_svg().starts_with("<svg"));
     /// ```
     pub fn to_svg(&self) -> String {
-        svg::Picture::new(&self.chart, self.peak_bytes, &self.regions).to_string()
+        let by_role = (&self.roles[..], self.peak.as_ref(), self.peak_bytes);
+        svg::Picture::new(by_role, &self.chart, &self.regions).to_string()
+    }
+
+    /// The step in Chrome's trace format, which Perfetto opens.
+    ///
+    /// ```
+    /// let ((), report) = remat::profile(|| remat::Region::named("model").run(|| ()));
+    /// assert!(report.to_trace().contains("\"name\":\"model\""));
+    /// ```
+    pub fn to_trace(&self) -> String {
+        trace::write(&self.roles, &self.tracks, self.peak.as_ref().zip(Some(self.peak_bytes)))
     }
 }

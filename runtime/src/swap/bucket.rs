@@ -2,12 +2,13 @@
 
 use std::mem;
 use std::sync::{Arc, Weak};
-use std::time::Instant;
 
 use super::extents::Allocation;
 use super::group::Group;
 use super::transport::{Transfer, Transport, Wait};
-use crate::report::{Account, Change, Charge, Event, Traffic, Whereabouts, warn_once};
+use crate::report::{
+    Account, Activity, Change, Charge, Event, Timer, Traffic, Whereabouts, warn_once,
+};
 use crate::sys::{Failure, Storage, Stream, WeakStorage};
 
 pub(super) struct Bucket {
@@ -69,6 +70,22 @@ impl Bucket {
         self.charges.iter().filter_map(Weak::upgrade).for_each(|charge| charge.emit(change));
     }
 
+    fn timer(&self, activity: Activity) -> Option<Timer> {
+        self.account.as_ref()?.timer(&self.group.name, activity, self.bytes)
+    }
+
+    /// Tells the report of a buffer that has been allocated for the bucket.
+    pub fn announce(&self, buffer: &Storage) {
+        let charge = self.charges.iter().find_map(Weak::upgrade);
+        charge.inspect(|charge| charge.rehouse(buffer, self.charges.len() == 1));
+    }
+
+    /// An accelerator does its waiting for a copy by itself.
+    fn finish(&self, transfer: &mut dyn Transfer) -> Result<Option<Storage>, Failure> {
+        let timer = (!self.stream.device.is_cpu()).then(|| self.timer(Activity::Stall)).flatten();
+        Timer::on_stream(timer.as_ref(), self.stream, || transfer.finish())
+    }
+
     pub fn if_home(&self) -> Option<Storage> {
         match &self.state {
             State::Home(buffer) => Some(buffer.clone()),
@@ -87,7 +104,8 @@ impl Bucket {
     /// Starts the copy out, into an allocation reserved for it.
     pub fn leave(&mut self, allocation: Allocation, transport: &mut dyn Transport) {
         let State::Home(buffer) = &self.state else { return };
-        match transport.send(buffer, self.allocation.insert(allocation), self.stream) {
+        let timer = self.timer(Activity::CopyOut);
+        match transport.send(buffer, self.allocation.insert(allocation), self.stream, timer) {
             Ok(transfer) => {
                 self.state = State::Leaving(buffer.downgrade(), transfer);
                 self.tell_charges(Change::Moved(Whereabouts::Swapped));
@@ -105,20 +123,15 @@ impl Bucket {
         let (State::Leaving(_, transfer) | State::Returning(transfer)) = &self.state else {
             return None;
         };
-        let (wait, account, group) = (transfer.wait()?, self.account.clone(), self.group.clone());
-        Some(Box::new(move || {
-            let started = Instant::now();
-            wait();
-            let stalled = Traffic::Stalled { seconds: started.elapsed().as_secs_f64() };
-            account.inspect(|account| account.emit(Event::Swapped(&group.name, stalled)));
-        }))
+        let (wait, timer) = (transfer.wait()?, self.timer(Activity::Stall));
+        Some(Box::new(move || Timer::on_host(timer.as_ref(), wait)))
     }
 
     /// Frees the buffer once the copy out is over. If the copy failed, the buffer stays for good.
     pub fn finish_leaving(&mut self, transport: &mut dyn Transport) {
         match mem::replace(&mut self.state, State::Away) {
             State::Leaving(buffer, mut transfer) => {
-                if let Err(cause) = transfer.finish()
+                if let Err(cause) = self.finish(&mut *transfer)
                     && let Some(buffer) = buffer.upgrade()
                 {
                     self.stay(buffer, transport);
@@ -152,7 +165,10 @@ impl Bucket {
             return Ok(false);
         };
         let buffer = self.stream.run(|| Storage::allocate(self.stream.device, self.bytes))?;
-        self.state = State::Returning(transport.bring_back(buffer, allocation, self.stream)?);
+        self.announce(&buffer);
+        let timer = self.timer(Activity::CopyBack);
+        self.state =
+            State::Returning(transport.bring_back(buffer, allocation, self.stream, timer)?);
         self.tell_charges(Change::Moved(Whereabouts::Kept));
         self.emit(Traffic::Returned);
         Ok(true)
@@ -169,7 +185,9 @@ impl Bucket {
     /// The buffer, ready for the compute stream, once there is nothing to wait for.
     pub fn receive(&mut self) -> Result<Storage, Failure> {
         self.state = match mem::replace(&mut self.state, State::Away) {
-            State::Returning(mut transfer) => transfer.finish()?.map_or(State::Away, State::Back),
+            State::Returning(mut transfer) => {
+                self.finish(&mut *transfer)?.map_or(State::Away, State::Back)
+            }
             other => other,
         };
         match &self.state {

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use super::extents::{Allocation, Extent, Extents, aligned, parts};
 use super::group::Group;
 use super::transport::{Direction, Transfer, Transport};
+use crate::report::Timer;
 use crate::sys::{self, Event, Failure, Storage, Stream};
 
 /// libtorch rounds pinned memory up to a power of two, so slabs have such sizes.
@@ -46,6 +47,7 @@ impl Pinned {
         buffer: &Storage,
         allocation: &Allocation,
         compute: Stream,
+        timer: Option<Timer>,
     ) -> Result<Box<dyn Transfer>, Failure> {
         let side = match self.side {
             Some(side) => side,
@@ -53,7 +55,7 @@ impl Pinned {
         };
         let mut copy = QueuedCopy { buffer: buffer.clone(), compute, side, done: None };
         side.follow(compute)?;
-        side.run(|| {
+        let queue = || {
             parts(allocation, buffer.bytes()).try_for_each(|(Extent { slab, start, .. }, part)| {
                 let (slab, on_host) = (&self.slabs[slab], start..start + part.end - part.start);
                 match direction {
@@ -61,7 +63,8 @@ impl Pinned {
                     Direction::Back => buffer.copy_from(part.start, slab, on_host),
                 }
             })
-        })?;
+        };
+        Timer::on_stream(timer.as_ref(), side, || side.run(queue))?;
         copy.done = Some(side.mark()?);
         sys::thread_is_ending();
         Ok(Box::new(copy))
@@ -94,8 +97,9 @@ impl Transport for Pinned {
         buffer: &Storage,
         to: &Allocation,
         compute: Stream,
+        timer: Option<Timer>,
     ) -> Result<Box<dyn Transfer>, Failure> {
-        self.start(Direction::Out, buffer, to, compute)
+        self.start(Direction::Out, buffer, to, compute, timer)
     }
 
     fn bring_back(
@@ -103,8 +107,9 @@ impl Transport for Pinned {
         buffer: Storage,
         from: &Allocation,
         compute: Stream,
+        timer: Option<Timer>,
     ) -> Result<Box<dyn Transfer>, Failure> {
-        self.start(Direction::Back, &buffer, from, compute)
+        self.start(Direction::Back, &buffer, from, compute, timer)
     }
 }
 

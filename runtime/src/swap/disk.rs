@@ -8,6 +8,7 @@ use super::extents::{Allocation, Extent, Extents, aligned};
 use super::file::SwapFile;
 use super::group::Group;
 use super::transport::{Direction, Transfer, Transport};
+use crate::report::Timer;
 use crate::sys::{Failure, Storage, Stream};
 
 pub(super) struct Disk {
@@ -73,9 +74,10 @@ impl Transport for Disk {
         buffer: &Storage,
         to: &Allocation,
         _: Stream,
+        timer: Option<Timer>,
     ) -> Result<Box<dyn Transfer>, Failure> {
         let file = self.file.take().map_or_else(|| self.open(), Ok)?;
-        self.file.insert(file).start(Direction::Out, buffer.clone(), to)
+        self.file.insert(file).start(Direction::Out, buffer.clone(), to, timer)
     }
 
     fn bring_back(
@@ -83,8 +85,14 @@ impl Transport for Disk {
         buffer: Storage,
         from: &Allocation,
         _: Stream,
+        timer: Option<Timer>,
     ) -> Result<Box<dyn Transfer>, Failure> {
-        self.file.as_ref().ok_or("it has lost its file")?.start(Direction::Back, buffer, from)
+        self.file.as_ref().ok_or("it has lost its file")?.start(
+            Direction::Back,
+            buffer,
+            from,
+            timer,
+        )
     }
 
     fn take_warning(&mut self) -> Option<String> {

@@ -13,6 +13,7 @@ use rustix::process::{Resource, getrlimit};
 use super::extents::{Allocation, parts};
 use super::transport::{Direction, Transfer, Wait};
 use crate::lock::{assert_none_held, lock};
+use crate::report::Timer;
 use crate::sys::{self, Failure, Storage};
 
 pub(super) struct SwapFile {
@@ -34,6 +35,7 @@ struct Job {
     contents: Weak<Contents>,
     direction: Direction,
     allocation: Allocation,
+    timer: Option<Timer>,
     progress: Mutex<Progress>,
     ended: Condvar,
 }
@@ -80,11 +82,13 @@ impl SwapFile {
         direction: Direction,
         buffer: Storage,
         allocation: &Allocation,
+        timer: Option<Timer>,
     ) -> Result<Box<dyn Transfer>, Failure> {
         let job = Arc::new(Job {
             contents: Arc::downgrade(&self.contents),
             direction,
             allocation: allocation.clone(),
+            timer,
             progress: Mutex::new(Progress::Queued(buffer)),
             ended: Condvar::new(),
         });
@@ -152,7 +156,8 @@ impl Job {
                 }
             }
         };
-        let progress = match contents.copy(self.direction, &mut buffer, &self.allocation) {
+        let copy = || contents.copy(self.direction, &mut buffer, &self.allocation);
+        let progress = match Timer::on_host(self.timer.as_ref(), copy) {
             Ok(()) => Progress::Done(Some(buffer).filter(|_| self.direction == Direction::Back)),
             Err(cause) => {
                 let is_out = self.direction == Direction::Out;

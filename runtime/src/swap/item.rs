@@ -81,7 +81,10 @@ impl Item {
             && let Ok((part, excerpt)) = stream.run(|| Excerpt::take(&storage, views))
             && storage.note_use_on(*stream).is_ok()
         {
-            charge.iter().for_each(|charge| charge.emit(Change::Shrunk(part.bytes())));
+            if let Some(charge) = charge {
+                charge.emit(Change::Shrunk(part.bytes()));
+                charge.rehouse(&part, true);
+            }
             (self.seat, self.excerpt, storage) =
                 (Seat::Home(part.clone()), Some(Arc::new(excerpt)), part);
         }

@@ -1,6 +1,7 @@
 //! What a lane needs from the way to the host and back.
 
 use super::extents::Allocation;
+use crate::report::Timer;
 use crate::sys::{Failure, Storage, Stream};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -23,6 +24,7 @@ pub(super) trait Transport: Send {
         buffer: &Storage,
         to: &Allocation,
         compute: Stream,
+        timer: Option<Timer>,
     ) -> Result<Box<dyn Transfer>, Failure>;
     /// Starts to fill a new buffer, after the work queued so far on `compute`.
     fn bring_back(
@@ -30,6 +32,7 @@ pub(super) trait Transport: Send {
         buffer: Storage,
         from: &Allocation,
         compute: Stream,
+        timer: Option<Timer>,
     ) -> Result<Box<dyn Transfer>, Failure>;
     /// Something that the user should know about where the values go.
     fn take_warning(&mut self) -> Option<String> {

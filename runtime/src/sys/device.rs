@@ -23,6 +23,11 @@ impl Device {
         ffi::remat_accelerator_read(self, reset_peak)
     }
 
+    /// The most that an accelerator's allocator has taken from it, since its peak was reset.
+    pub fn reserved_peak(self) -> i64 {
+        ffi::remat_accelerator_reserved(self)
+    }
+
     /// The bytes in use and their peak since the last call: this thread's on the CPU, and the whole
     /// process's on an accelerator that has a [`Self::room`].
     pub fn read_gauge(self) -> Reading {

@@ -12,7 +12,7 @@ macro_rules! opaque {
         pub struct $name([u8; 0]);
     )*};
 }
-opaque!(StorageImpl, OperatorHandle, Call, Event, Meter, Pass);
+opaque!(StorageImpl, OperatorHandle, Call, Event, Meter, Pass, WeakTensor);
 
 /// The shim asserts the same size, and the same offset of the last field.
 macro_rules! layouts {
@@ -288,11 +288,26 @@ unsafe extern "C" {
         context: *mut c_void,
     ) -> bool;
 
+    pub safe fn remat_current_node(thread: &mut u64, sequence: &mut u64) -> bool;
+    pub safe fn remat_event_record_timed(stream: Stream) -> *mut Event;
+    pub fn remat_event_seconds_between(
+        start: *const Event,
+        end: *const Event,
+        seconds: &mut f64,
+    ) -> bool;
+    pub fn remat_weak_tensor(tensor: *const c_void) -> *mut WeakTensor;
+    pub fn remat_weak_tensor_release(tensor: *mut WeakTensor);
+    pub fn remat_weak_tensor_is_alive(tensor: *const WeakTensor) -> bool;
+    pub fn remat_weak_tensor_address(tensor: *const WeakTensor) -> *const c_void;
+    pub fn remat_weak_tensor_storage(tensor: *const WeakTensor) -> *mut StorageImpl;
+
     pub safe fn remat_meter_start() -> *mut Meter;
     pub fn remat_meter_stop();
     pub fn remat_meter_release(meter: *mut Meter);
     pub fn remat_meter_peak(meter: *const Meter) -> i64;
     pub fn remat_meter_take_recent(meter: *const Meter) -> Reading;
+    pub safe fn remat_cpu_tensor_bytes() -> u64;
+    pub safe fn remat_accelerator_reserved(device: Device) -> i64;
     pub fn remat_accelerators(devices: *mut Device, room: usize) -> usize;
     pub safe fn remat_accelerator_read(device: Device, reset_peak: bool) -> Reading;
     pub safe fn remat_accelerator_failed_allocations(device: Device) -> u64;

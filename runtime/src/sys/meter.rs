@@ -2,7 +2,8 @@
 
 use super::{Reading, ffi};
 
-/// Counts CPU bytes from their allocation inside [`Meter::run`] until they are freed.
+/// Counts CPU bytes from their allocation inside [`Meter::run`] until they are freed. Older bytes
+/// count against it when its thread frees them.
 pub(crate) struct Meter(*mut ffi::Meter);
 
 // SAFETY: the shim guards a meter's counts with a lock.

@@ -11,6 +11,7 @@ mod heap;
 mod hooks;
 mod mask;
 mod meter;
+mod observe;
 mod operator;
 mod process;
 mod rates;
@@ -22,7 +23,8 @@ mod tensor;
 pub(crate) use device::accelerators;
 pub(crate) use excerpt::{Excerpt, Placed};
 pub(crate) use ffi::{
-    Device, Reading, Stream, remat_determinism as determinism,
+    Device, Reading, Stream, remat_cpu_tensor_bytes as cpu_tensor_bytes,
+    remat_determinism as determinism,
     remat_exchange_graph_optimization as exchange_graph_optimization,
     remat_grad_is_enabled as grad_is_enabled, remat_is_in_python as is_in_python,
     remat_is_inside_parallel_loop as is_inside_parallel_loop, remat_next_sequence as next_sequence,
@@ -33,7 +35,8 @@ pub(crate) use heap::{Headroom, idle_bytes as idle_heap_bytes, release_idle as r
 pub(crate) use hooks::{Hooks, Pass, Relief, Saved, current_pass, install};
 pub(crate) use mask::Mask;
 pub(crate) use meter::Meter;
-pub(crate) use operator::{Call, Invocation, Outcome, Results};
+pub(crate) use observe::{Node, WeakTensor};
+pub(crate) use operator::{Call, Invocation, Outcome, Results, Witness};
 pub(crate) use process::{Thread, between_forks, forks, on_new_thread, thread_is_ending};
 pub(crate) use status::{Failure, is_out_of_memory};
 pub(crate) use storage::{Storage, StorageId, StorageRef, WeakStorage};

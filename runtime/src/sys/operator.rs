@@ -97,6 +97,14 @@ pub(crate) struct Invocation<'a> {
     raw: *mut ffi::Invocation,
     description: &'static Description,
     frame: PhantomData<&'a mut ffi::Invocation>,
+    witness: Option<Box<dyn Witness>>,
+}
+
+/// Sees an operator just before its kernel runs, and just after.
+pub(crate) trait Witness {
+    fn before(&mut self, invocation: &Invocation<'_>);
+    /// `None` if it threw.
+    fn after(&mut self, outcome: Option<&Outcome<'_>>);
 }
 
 /// An operator that has run.
@@ -107,7 +115,7 @@ impl<'a> Invocation<'a> {
     ///
     /// `raw` is the shim's invocation of this operator, which has not run and lives for `'a`.
     pub(super) unsafe fn new(raw: *mut ffi::Invocation, description: &'static Description) -> Self {
-        Self { raw, description, frame: PhantomData }
+        Self { raw, description, frame: PhantomData, witness: None }
     }
 
     fn head(&self) -> &ffi::Invocation {
@@ -192,6 +200,10 @@ impl<'a> Invocation<'a> {
         }
     }
 
+    pub fn show_to(&mut self, witness: Box<dyn Witness>) {
+        self.witness = Some(witness);
+    }
+
     /// Runs the operator. `None` means that it threw, and the exception will reach its caller.
     pub fn run(self) -> Option<Outcome<'a>> {
         self.run_with(ptr::null_mut(), false)
@@ -204,15 +216,19 @@ impl<'a> Invocation<'a> {
         Some((outcome, Call(NonNull::new(call)?)))
     }
 
-    fn run_with(self, call: *mut *mut ffi::Call, is_random: bool) -> Option<Outcome<'a>> {
+    fn run_with(mut self, call: *mut *mut ffi::Call, is_random: bool) -> Option<Outcome<'a>> {
         assert_none_held();
         let randomness = self.description.randomness.as_ref().filter(|_| is_random);
         let randomness = randomness.map_or(ptr::null(), ptr::from_ref);
+        let mut witness = self.witness.take();
+        witness.iter_mut().for_each(|witness| witness.before(&self));
         // SAFETY: the operator has not run, and the invocation is left alone for the rest of `'a`.
-        unsafe {
+        let outcome = unsafe {
             let has_run = ffi::remat_invocation_run(self.raw, call, randomness);
             has_run.then(|| Outcome(&*self.raw, self.raw))
-        }
+        };
+        witness.iter_mut().for_each(|witness| witness.after(outcome.as_ref()));
+        outcome
     }
 }
 

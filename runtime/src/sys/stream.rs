@@ -63,6 +63,11 @@ impl Stream {
     pub fn mark(self) -> Result<Event, Failure> {
         check_pointer(ffi::remat_event_record(self)).map(Event)
     }
+
+    /// The same, and it notes the time.
+    pub fn mark_time(self) -> Result<Event, Failure> {
+        check_pointer(ffi::remat_event_record_timed(self)).map(Event)
+    }
 }
 
 pub(crate) struct Event(NonNull<ffi::Event>);
@@ -74,6 +79,14 @@ impl Event {
     pub fn is_done(&self) -> bool {
         // SAFETY: `self` owns a live event.
         unsafe { ffi::remat_event_is_done(self.0.as_ptr()) }
+    }
+
+    /// Waits for both events, which have noted their times on one device.
+    pub fn seconds_until(&self, end: &Self) -> Option<f64> {
+        let mut seconds = 0.0;
+        // SAFETY: both own live events.
+        unsafe { ffi::remat_event_seconds_between(self.0.as_ptr(), end.0.as_ptr(), &mut seconds) }
+            .then_some(seconds)
     }
 
     pub fn block_host(&self) {

@@ -9,7 +9,7 @@ use super::slots::SlotId;
 use crate::graph::reason::Reason;
 use crate::graph::{Footprint, Operator, ScopeId, ValueId};
 use crate::plan::Verdict;
-use crate::report::{Account, Charge};
+use crate::report::{Account, Charge, EntryId};
 use crate::selector::ValueInfo;
 use crate::spec::Spec;
 use crate::swap::GroupHandle;
@@ -40,6 +40,8 @@ pub(crate) struct Note {
     pub operator: Option<&'static Operator>,
     pub footprint: Footprint,
     pub info: Option<Arc<ValueInfo>>,
+    /// What a report knows it as.
+    pub entry: Option<EntryId>,
     pub reason: Reason,
     pub verdict: Option<Verdict>,
     pub checksum: Option<u64>,
@@ -59,6 +61,7 @@ impl Note {
             operator: None,
             footprint: Footprint::Whole,
             info,
+            entry: None,
             reason: "",
             verdict: None,
             checksum: None,

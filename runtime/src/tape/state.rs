@@ -18,7 +18,7 @@ use crate::lock::{Guard, Ranked, TAPE};
 use crate::plan::{Limits, Place, Planner, Retention};
 use crate::report::{Account, Charge, Event};
 use crate::residency::Residency;
-use crate::sys::{self, Storage, TensorFacts, Thread};
+use crate::sys::{self, Device, Storage, TensorFacts, Thread};
 
 // The size of this thread's last graph. The next is usually alike, and then never has to grow.
 thread_local!(static CAPACITY: Cell<Capacity> = Cell::default());
@@ -108,6 +108,11 @@ impl State {
 
     pub fn root(&self) -> &Entered {
         &self.scopes[ScopeId::ROOT]
+    }
+
+    /// The device that its budget is for, once an operator has shown that.
+    pub fn budget_device(&self) -> Option<Device> {
+        Some(self.usage.as_ref()?.readings.as_ref()?.device)
     }
 
     pub fn add_scope(&mut self, parent: ScopeId, region: Entered) -> ScopeId {

@@ -1,6 +1,7 @@
 //! The integration tests. They share one binary, since each binary has to link libtorch.
 
 mod accelerators;
+mod advice;
 mod attributes;
 mod auto_budgets;
 mod budget_times;
@@ -17,6 +18,7 @@ mod models;
 mod operator_sample;
 mod operators;
 mod overlaps;
+mod peaks;
 mod policies;
 mod random_programs;
 mod randomness;
@@ -32,3 +34,4 @@ mod swap_streams;
 mod swapping;
 mod threads;
 mod torchscript;
+mod traces;

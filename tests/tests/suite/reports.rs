@@ -9,7 +9,7 @@ use crate::attributes::{VALUE, profile};
 use crate::policies::{model, version_1};
 use crate::side_effects::layer;
 
-fn json(report: &Report) -> Value {
+pub fn json(report: &Report) -> Value {
     serde_json::from_str(&report.to_json()).unwrap()
 }
 
@@ -25,7 +25,7 @@ fn fields(value: &Value, path: &str) -> Vec<String> {
 }
 
 #[test]
-fn json_has_every_field_of_the_version_1_fixture() {
+pub fn json_has_every_field_of_the_version_1_fixture() {
     take_turn();
     let policy = "[[rule]]\nmatch = 'nothing'\nmode = 'off'".parse::<remat::Policy>().unwrap();
     let overlap = || Region::checkpoint("outer").run(|| Region::swap("inner").run(|| ()));

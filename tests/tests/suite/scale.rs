@@ -1,10 +1,10 @@
 //! Profiles and policies that are as large as the limits allow.
 
-use remat::{Policy, Region, Report};
+use remat::{Policy, Region};
 use remat_tests::target::{FLOAT, take_turn};
-use serde_json::Value;
 use tch::{Kind, Tensor};
 
+use crate::reports::json;
 use crate::{child, heap};
 
 const MIB: i64 = 1 << 20;
@@ -26,10 +26,6 @@ fn chain(count: usize, region: impl Fn(usize) -> Region) {
     let x = Tensor::ones([16], FLOAT).requires_grad_(true);
     let y = (0..count).fold(x.sin(), |x, index| region(index).run(|| x.sin().cos()));
     y.sum(Kind::Float).backward();
-}
-
-fn json(report: &Report) -> Value {
-    serde_json::from_str(&report.to_json()).unwrap()
 }
 
 #[test]

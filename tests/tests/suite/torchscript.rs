@@ -202,3 +202,20 @@ fn a_wrapped_module_with_frozen_weights_passes_gradients_to_its_input() {
         assert!(peak < plain_peak / 2, "{form:?}: {peak} of {plain_peak}");
     }
 }
+
+#[test]
+fn a_report_names_the_layers_of_a_loaded_module() {
+    take_turn();
+    for form in FORMS {
+        let (model, x) = (form.load(), Tensor::randn(INPUT, FLOAT));
+        remat::name_weights(&model.store);
+        allocate_gradients(&model.store);
+        for _ in 0..STEPS {
+            let step = || model.module.forward_ts(&[&x]).unwrap().square().mean(None).backward();
+            let ((), report) = remat::profile(step);
+            let text = report.to_string();
+            let is_named = |row: &str| row.starts_with("saved") && row.contains("blocks_*_");
+            assert!(text.lines().any(is_named), "{text}");
+        }
+    }
+}

@@ -163,7 +163,6 @@ pub(crate) fn release_idle() {
 }
 
 /// Has later CPU tensors use the heap, unless the program has an allocator or a `malloc` of its own.
-/// The meter wraps whichever allocator it finds, so this comes before it.
 pub(super) fn install() {
     static INSTALLED: Once = Once::new();
     INSTALLED.call_once(|| {

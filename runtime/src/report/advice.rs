@@ -1,0 +1,156 @@
+//! Says what budgets and chunks would do to a profiled step.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::sync::OnceLock;
+
+use serde::Serialize;
+
+use super::census::{Entry, EntryId};
+use super::ledger::Ledger;
+use super::peak::{Values, describe};
+use super::sketch::{Sketch, Stretch};
+use crate::graph::{Table, Trait, ValueId, elements};
+use crate::size::round_up;
+use crate::sys::Device;
+
+/// The budgets to predict, in hundredths of the plain peak.
+const SHARES: [u64; 3] = [75, 50, 25];
+const CHUNKS: u64 = 16;
+const MOST_NAMED: usize = 3;
+
+#[derive(Debug, Serialize)]
+pub(crate) struct Advice {
+    /// What a budget around forward would count, if it had room for everything.
+    pub plain_bytes: u64,
+    /// In falling order, down to the floor.
+    pub budgets: Vec<Prediction>,
+    pub floor_bytes: u64,
+    /// The largest values that have to be there at once, and all that is there besides.
+    pub floor_values: Vec<Values>,
+    pub floor_other_bytes: u64,
+    /// There if chunks would lower the floor by a fifth or more.
+    pub chunks: Option<Chunks>,
+}
+
+#[derive(Debug, Serialize)]
+pub(crate) struct Prediction {
+    pub budget_bytes: u64,
+    /// As a multiple of the plain forward and backward.
+    pub time: f64,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub(crate) struct Chunks {
+    /// The first of the largest values, which are what chunks would split.
+    pub value: Values,
+    pub is_logits: bool,
+    pub count: u64,
+    pub floor_bytes: u64,
+}
+
+/// Planning takes far longer than drawing the call, so it waits until the advice is read.
+#[derive(Debug)]
+pub(crate) struct Study {
+    whole: Sketch,
+    total_time: f64,
+    /// For each of its values, an index into `sorts`.
+    sort_of: Table<ValueId, usize>,
+    sorts: Vec<Values>,
+    chunked: Option<(Sketch, Chunks)>,
+    advice: OnceLock<Advice>,
+}
+
+impl Study {
+    /// Of the forward and backward around a moment. `None` if there are none, or if nothing is saved.
+    pub(super) fn new(ledger: &Ledger, device: Device, moment: usize) -> Option<Self> {
+        let stretch = Stretch::around(ledger, device, moment)?;
+        let whole = stretch.sketch(&|_| 1.0);
+        if whole.call().trace.saves.is_empty() {
+            return None;
+        }
+        let (mut sorts, mut sort_of, mut known) = (Vec::new(), Table::default(), BTreeMap::new());
+        for value in whole.entries.ids() {
+            let entry = &ledger.census.entries[whole.entries[value]];
+            let sort = (entry.operator.map(|it| &it.name), entry.form, entry.origin.layer);
+            sort_of.push(*known.entry(sort).or_insert_with(|| {
+                sorts.push(describe(ledger, entry));
+                sorts.len() - 1
+            }));
+        }
+        let (total_time, chunked) = (stretch.total_time(), in_chunks(&stretch));
+        Some(Self { whole, total_time, sort_of, sorts, chunked, advice: OnceLock::new() })
+    }
+
+    pub fn advice(&self) -> &Advice {
+        self.advice.get_or_init(|| self.plan())
+    }
+
+    fn plan(&self) -> Advice {
+        let call = self.whole.call();
+        let plain_bytes = call.plain_peak();
+        let floor_bytes = call.floor(plain_bytes);
+        let predict = |budget_bytes| {
+            let added =
+                call.added_time(budget_bytes, |op, cost| self.whole.pace[op] * cost as f64)?;
+            let time =
+                1.0 + (added / self.total_time.max(f64::MIN_POSITIVE) * 100.0).round() / 100.0;
+            Some(Prediction { budget_bytes, time })
+        };
+        let budgets = SHARES.into_iter().map(|share| round_up(plain_bytes / 100 * share));
+        let budgets = budgets.filter(|&budget| budget > floor_bytes + floor_bytes / 10);
+        let budgets = budgets.chain((floor_bytes < plain_bytes).then_some(floor_bytes));
+
+        let (unavoidable, values) = call.unavoidable(floor_bytes);
+        let mut counts = BTreeMap::<usize, u64>::new();
+        for &value in values.iter().filter(|&&value| call.graph[value].bytes > 0) {
+            *counts.entry(self.sort_of[value]).or_default() += 1;
+        }
+        let counted =
+            counts.into_iter().map(|(sort, count)| Values { count, ..self.sorts[sort].clone() });
+        let mut floor_values = Vec::from_iter(counted);
+        floor_values.sort_by_key(|values| Reverse(values.total()));
+        floor_values.retain(|values| values.total() > floor_bytes / 50);
+        floor_values.truncate(MOST_NAMED);
+        let of_values: u64 = floor_values.iter().map(Values::total).sum();
+
+        let chunks = self.chunked.as_ref().map(|(sketch, chunks)| Chunks {
+            floor_bytes: sketch.call().floor(floor_bytes),
+            ..chunks.clone()
+        });
+        Advice {
+            plain_bytes,
+            budgets: budgets.filter_map(predict).collect(),
+            floor_bytes,
+            floor_values,
+            floor_other_bytes: unavoidable.saturating_sub(of_values),
+            chunks: chunks.filter(|chunks| chunks.floor_bytes <= floor_bytes / 5 * 4),
+        }
+    }
+}
+
+/// The call with its largest values and their gradients split. `None` if that would change statistics.
+fn in_chunks(stretch: &Stretch<'_>) -> Option<(Sketch, Chunks)> {
+    let census = &stretch.ledger.census;
+    let count = |entry: &Entry| entry.form.map_or(0, |form| elements(&census.forms[form].0));
+    let is_own = |entry: &&Entry| !entry.is_weight && entry.device == stretch.device;
+    let made = || {
+        let results = stretch.forward.iter().flat_map(|run| &run.results);
+        results.map(|id: &EntryId| &census.entries[*id]).filter(is_own)
+    };
+    let most = made().map(count).max()?;
+    // Shifted logits are a little smaller than the others.
+    let is_large =
+        |entry: &Entry| !entry.is_weight && (most - most / 4..=most).contains(&count(entry));
+    let comes_from = |wanted| {
+        made().any(|entry| is_large(entry) && entry.operator.is_some_and(|it| it.is(wanted)))
+    };
+    if comes_from(Trait::UpdatesStatistics) {
+        return None;
+    }
+    let value = describe(stretch.ledger, made().find(|entry| is_large(entry))?);
+    let chunks =
+        Chunks { value, is_logits: comes_from(Trait::Classifies), count: CHUNKS, floor_bytes: 0 };
+    let share = |entry: &Entry| if is_large(entry) { 1.0 / CHUNKS as f64 } else { 1.0 };
+    Some((stretch.sketch(&share), chunks))
+}

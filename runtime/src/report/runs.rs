@@ -1,0 +1,268 @@
+//! Every operator that a step has run: when, for which part of the program, and on which values.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+use serde::Serialize;
+use smallvec::SmallVec;
+
+use super::census::{Birth, Census, Entry, EntryId, LayerId, NEVER, Origin, RunId};
+use super::event::{Cost, Kernel, Rerun};
+use super::names::Names;
+use crate::graph::{Id, Operator, Table, Trait};
+use crate::sys::{Storage, TensorFacts, Thread};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Phase {
+    #[default]
+    Forward,
+    Backward,
+    Optimiser,
+}
+
+impl Phase {
+    pub fn word(self) -> &'static str {
+        ["forward", "backward", "optimiser"][self as usize]
+    }
+}
+
+pub(super) struct Run {
+    pub operator: &'static Operator,
+    pub phase: Phase,
+    pub origin: Origin,
+    /// The moment just before it, and the one just after.
+    pub begin: usize,
+    pub end: usize,
+    /// In backward, its node's sequence number. Otherwise autograd's next.
+    pub sequence: Option<u64>,
+    pub cost: Cost,
+    /// The bytes of values that another thread has freed meanwhile, on the accelerators and on the CPU.
+    pub lost: [i64; 2],
+    pub is_replay: bool,
+    pub may_rerun: bool,
+    /// Autograd has made a node for it alone.
+    pub has_node: bool,
+    pub is_taped: bool,
+    pub results: SmallVec<[EntryId; 2]>,
+    reads_only_weights: bool,
+    uses: Range<u32>,
+}
+
+/// An input that the step has made.
+#[derive(Clone, Copy)]
+pub(super) struct Use {
+    pub entry: EntryId,
+    pub is_written: bool,
+}
+
+pub(super) struct Runs {
+    pub all: Table<RunId, Run>,
+    pub layers: Table<LayerId, Arc<str>>,
+    pub names: Names,
+    /// Autograd has saved something, outside any tape, just before or just after each of these.
+    pub save_inputs: Vec<RunId>,
+    pub save_results: Vec<RunId>,
+    pub in_backward: bool,
+    thread: Thread,
+    uses: Vec<Use>,
+    known_layers: FxHashMap<Arc<str>, LayerId>,
+    /// The first run with each of the thread's sequence numbers.
+    by_sequence: Vec<(u64, Option<RunId>)>,
+    /// The first of the latest runs without gradients. They are the optimiser's if one writes a weight.
+    resting_since: usize,
+    is_save_pending: bool,
+}
+
+impl Runs {
+    pub fn new(thread: Thread, sequence: u64) -> Self {
+        let (all, layers, names, save_inputs, save_results, uses, known_layers) =
+            Default::default();
+        Self {
+            all,
+            layers,
+            names,
+            save_inputs,
+            save_results,
+            in_backward: false,
+            thread,
+            uses,
+            known_layers,
+            by_sequence: vec![(sequence, None)],
+            resting_since: 0,
+            is_save_pending: false,
+        }
+    }
+
+    pub fn uses(&self, run: &Run) -> &[Use] {
+        &self.uses[run.uses.start as usize..run.uses.end as usize]
+    }
+
+    /// The last one to have begun before a moment.
+    pub fn latest_at(&self, moment: usize) -> Option<&Run> {
+        let all = self.all.as_slice();
+        all[..all.partition_point(|run| run.begin < moment)].last()
+    }
+
+    /// The run that a node was made for. A view's node gets the next one.
+    pub fn of_node(&self, sequence: u64) -> Option<&Run> {
+        let index = self.by_sequence.partition_point(|&(next, _)| next <= sequence);
+        Some(&self.all[self.by_sequence.get(index)?.1?])
+    }
+
+    /// Autograd saves an operator's inputs before its kernel runs, and its results afterwards.
+    pub fn note_save(&mut self, sequence: u64) {
+        match self.by_sequence.last() {
+            Some(&(last, Some(run))) if last == sequence => self.save_results.push(run),
+            _ => self.is_save_pending = true,
+        }
+    }
+
+    fn named_layer(&mut self, facts: &TensorFacts) -> Option<LayerId> {
+        let name = self.names.layer(facts.storage()?.id())?;
+        let known = self.known_layers.get(name).copied();
+        Some(known.unwrap_or_else(|| {
+            *self.known_layers.entry(name.clone()).or_insert(self.layers.push(name.clone()))
+        }))
+    }
+
+    /// `row` is that of the region that the thread is in.
+    pub fn begin(
+        &mut self,
+        census: &mut Census,
+        kernel: &Kernel<'_>,
+        row: Option<u32>,
+        moment: usize,
+    ) -> RunId {
+        let first = self.uses.len();
+        let (mut weight, mut weights, mut writes_weight) = (None, 0, false);
+        for (index, facts) in kernel.inputs.iter().enumerate() {
+            let is_written = facts.is_among(kernel.written);
+            let entry = facts.storage().and_then(|storage| census.find(storage.id()));
+            let (named, is_parameter) = (self.named_layer(facts), (kernel.is_parameter)(index));
+            let derived = entry.map(|id| &census.entries[id]).filter(|entry| entry.is_weight);
+            if named.is_some() || is_parameter || derived.is_some() {
+                weight = weight.max(Some(named.or(derived.and_then(|entry| entry.origin.layer))));
+                weights += 1;
+            }
+            writes_weight |= is_written && is_parameter;
+            if let Some(entry) = entry {
+                census.touch(entry);
+                // An empty tensor is known by what fills it.
+                let maker = &mut census.entries[entry].operator;
+                if is_written && maker.is_some_and(|maker| maker.is(Trait::Uninitialised)) {
+                    *maker = Some(kernel.operator);
+                }
+                self.uses.push(Use { entry, is_written });
+            }
+        }
+
+        let node = kernel.node.filter(|node| node.thread == self.thread);
+        let forward = node.and_then(|node| self.of_node(node.sequence?));
+        let inputs = self.uses[first..].iter().map(|used| &census.entries[used.entry]);
+        // A node of many operators, as TorchScript makes, is placed by the saved values that it reads.
+        let newest = inputs.max_by_key(|entry| (entry.birth != Birth::Backward, entry.born));
+        let own = forward.filter(|run| run.has_node).map(|run| run.origin.layer);
+        let origin = Origin {
+            row: forward
+                .map_or(row.or(kernel.node.and(newest).and_then(|it| it.origin.row)), |run| {
+                    run.origin.row
+                }),
+            layer: own.or(weight).unwrap_or(newest.and_then(|entry| entry.origin.layer)),
+        };
+
+        let id = self.all.push(Run {
+            operator: kernel.operator,
+            phase: if kernel.node.is_some() { Phase::Backward } else { Phase::Forward },
+            origin,
+            begin: moment,
+            end: NEVER,
+            sequence: kernel.node.map_or(Some(kernel.sequence), |node| node.sequence),
+            cost: Cost::default(),
+            lost: [0; 2],
+            is_replay: false,
+            may_rerun: kernel.may_rerun,
+            has_node: kernel.has_node,
+            is_taped: kernel.is_taped,
+            reads_only_weights: weights > 0 && weights == kernel.inputs.len(),
+            uses: first as u32..self.uses.len() as u32,
+            results: SmallVec::new(),
+        });
+        if kernel.thread == self.thread {
+            if self.by_sequence.last().is_none_or(|&(last, _)| last < kernel.sequence) {
+                self.by_sequence.push((kernel.sequence, Some(id)));
+            }
+            self.save_inputs.extend(std::mem::take(&mut self.is_save_pending).then_some(id));
+        }
+        let is_resting = !kernel.has_gradients && kernel.node.is_none();
+        if is_resting && writes_weight {
+            for index in self.resting_since..self.all.len() {
+                self.all[RunId::new(index)].phase = Phase::Optimiser;
+            }
+        }
+        if !is_resting || writes_weight {
+            self.resting_since = self.all.len();
+        }
+        id
+    }
+
+    /// The operator has allocated or resized this tensor's storage.
+    pub fn add_result(&mut self, census: &mut Census, id: RunId, facts: &TensorFacts) {
+        let (run, Some(storage)) = (&mut self.all[id], facts.storage()) else { return };
+        let birth = if run.phase == Phase::Backward { Birth::Backward } else { Birth::Program };
+        let entry = Entry {
+            operator: Some(run.operator),
+            form: Some(census.form(facts.shape(), facts.kind())),
+            origin: run.origin,
+            is_weight: run.reads_only_weights,
+            ..Entry::new(&storage, birth, run.begin + 1)
+        };
+        run.results.push(census.add(&storage, entry));
+    }
+
+    pub fn begin_replay(
+        &mut self,
+        census: &Census,
+        rerun: Rerun,
+        row: u32,
+        moment: usize,
+    ) -> RunId {
+        let original = rerun.original.and_then(|entry| census.entries.get(entry));
+        self.all.push(Run {
+            operator: rerun.operator,
+            phase: if rerun.in_backward { Phase::Backward } else { Phase::Forward },
+            origin: original.map_or(Origin { row: Some(row), layer: None }, |entry| entry.origin),
+            begin: moment,
+            end: NEVER,
+            sequence: None,
+            cost: Cost::default(),
+            lost: [0; 2],
+            is_replay: true,
+            may_rerun: false,
+            has_node: false,
+            is_taped: true,
+            reads_only_weights: false,
+            uses: 0..0,
+            results: SmallVec::new(),
+        })
+    }
+
+    /// A replay has made `storage`, which forward had as `original`.
+    pub fn add_replayed(
+        &self,
+        census: &mut Census,
+        id: RunId,
+        (storage, original): (&Storage, Option<EntryId>),
+    ) {
+        let run = &self.all[id];
+        let original = original.and_then(|entry| census.entries.get(entry));
+        let entry = Entry {
+            operator: original.map_or(Some(run.operator), |entry| entry.operator),
+            form: original.and_then(|entry| entry.form),
+            origin: run.origin,
+            ..Entry::new(storage, Birth::Replay, run.begin + 1)
+        };
+        census.add(storage, entry);
+    }
+}
