@@ -100,7 +100,7 @@ fn names_stay_text_in_a_trace_and_in_the_picture_of_roles() {
 fn the_files_of_a_long_step_stop_growing() {
     take_turn();
     let x = Tensor::ones([4], FLOAT).requires_grad_(true);
-    let sizes = [4000, 26_000].map(|count| {
+    let sizes = [6000, 26_000].map(|count| {
         let step = || (0..count).fold(x.sin(), |x, _| x.exp().detach() + &x).sum(None).backward();
         let ((), report) = remat::profile(step);
         assert!(
