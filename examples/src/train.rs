@@ -47,6 +47,7 @@ impl Training {
     ) -> Result<Run> {
         let mut optimizer = nn::AdamW::default().build(store, self.learning_rate)?;
         let (mut losses, mut times, mut report) = (Vec::new(), Vec::new(), None);
+        remat::name_weights(store);
         tch::manual_seed(self.seed);
         for step in 1..=self.steps {
             // The last step is the one whose peak is measured, so it has the full length.

@@ -70,6 +70,7 @@ fn the_extension_chooses_the_format_of_the_report() {
     };
     assert!(serde_json::from_str::<serde_json::Value>(&report("new/a.json")).unwrap().is_object());
     assert!(report("a.SVG").contains("</svg>"));
+    assert!(report("a.trace").contains(r#""layer":"transformer.h.0."#));
     assert!(!report("a.txt").starts_with(['{', '<']));
 }
 

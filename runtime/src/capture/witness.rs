@@ -75,6 +75,7 @@ impl sys::Witness for Witness {
             node: Node::current(),
             has_gradients,
             has_node: has_gradients
+                && !self.operator.reads_only_geometry
                 && (0..inputs.len()).any(|input| invocation.requires_grad(input)),
             is_taped: frame::has_tape(),
             may_rerun: self.may_rerun,

@@ -60,7 +60,7 @@ pub(crate) enum Trait {
     LooksUp,
     Upsamples,
     Converts,
-    /// It turns logits into the loss, or comes just before that.
+    /// It is the last step of a cross entropy with labels.
     Classifies,
     /// It fills its first argument with random zeros and ones.
     DrawsMask,
@@ -122,7 +122,7 @@ const TABLE: &[(&[Trait], &str)] = {
         (&[LooksUp], "embedding"),
         (&[Upsamples], "upsample*"),
         (&[Converts], "_to_copy"),
-        (&[Classifies], "_log_softmax nll_loss_forward"),
+        (&[Classifies], "nll_loss_forward"),
 
         (&[DrawsMask], "bernoulli_"),
         (&[RandomFactory], "rand randn randint randperm rand_like randn_like randint_like"),

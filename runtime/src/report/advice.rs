@@ -4,11 +4,13 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::sync::OnceLock;
 
+use rustc_hash::FxHashSet;
 use serde::Serialize;
 
 use super::census::{Entry, EntryId};
 use super::ledger::Ledger;
 use super::peak::{Values, describe};
+use super::runs::Run;
 use super::sketch::{Sketch, Stretch};
 use crate::graph::{Table, Trait, ValueId, elements};
 use crate::size::round_up;
@@ -44,7 +46,8 @@ pub(crate) struct Prediction {
 pub(crate) struct Chunks {
     /// The first of the largest values, which are what chunks would split.
     pub value: Values,
-    pub is_logits: bool,
+    /// If they are the logits of a cross entropy: what one chunk of them takes, as floats.
+    pub logits_chunk_bytes: Option<u64>,
     pub count: u64,
     pub floor_bytes: u64,
 }
@@ -57,6 +60,7 @@ pub(crate) struct Study {
     /// For each of its values, an index into `sorts`.
     sort_of: Table<ValueId, usize>,
     sorts: Vec<Values>,
+    /// Its floor is still only what summing the chunks' gradients adds.
     chunked: Option<(Sketch, Chunks)>,
     advice: OnceLock<Advice>,
 }
@@ -89,7 +93,7 @@ impl Study {
     fn plan(&self) -> Advice {
         let call = self.whole.call();
         let plain_bytes = call.plain_peak();
-        let floor_bytes = call.floor(plain_bytes);
+        let floor_bytes = call.floor(plain_bytes).min(plain_bytes);
         let predict = |budget_bytes| {
             let added =
                 call.added_time(budget_bytes, |op, cost| self.whole.pace[op] * cost as f64)?;
@@ -115,7 +119,7 @@ impl Study {
         let of_values: u64 = floor_values.iter().map(Values::total).sum();
 
         let chunks = self.chunked.as_ref().map(|(sketch, chunks)| Chunks {
-            floor_bytes: sketch.call().floor(floor_bytes),
+            floor_bytes: round_up(sketch.call().floor(floor_bytes) + chunks.floor_bytes),
             ..chunks.clone()
         });
         Advice {
@@ -142,15 +146,24 @@ fn in_chunks(stretch: &Stretch<'_>) -> Option<(Sketch, Chunks)> {
     // Shifted logits are a little smaller than the others.
     let is_large =
         |entry: &Entry| !entry.is_weight && (most - most / 4..=most).contains(&count(entry));
-    let comes_from = |wanted| {
-        made().any(|entry| is_large(entry) && entry.operator.is_some_and(|it| it.is(wanted)))
+    let touches_large = |run: &&&Run| {
+        let inputs = stretch.ledger.runs.uses(run).iter().map(|used| &used.entry);
+        inputs.chain(&run.results).any(|&id| is_large(&census.entries[id]))
     };
-    if comes_from(Trait::UpdatesStatistics) {
+    let split = || stretch.forward.iter().filter(touches_large);
+    if split().any(|run| run.operator.is(Trait::UpdatesStatistics)) {
         return None;
     }
-    let value = describe(stretch.ledger, made().find(|entry| is_large(entry))?);
-    let chunks =
-        Chunks { value, is_logits: comes_from(Trait::Classifies), count: CHUNKS, floor_bytes: 0 };
+    // Each weight has the sum of the chunks' gradients so far, and one of them has the next sum too.
+    let weights = FxHashSet::from_iter(split().filter_map(|run| run.weight));
+    let sizes = || weights.iter().map(|&(bytes, _)| bytes);
+    let is_logits = split().any(|run| run.operator.is(Trait::Classifies));
+    let chunks = Chunks {
+        value: describe(stretch.ledger, made().find(|entry| is_large(entry))?),
+        logits_chunk_bytes: is_logits.then_some(4 * most / CHUNKS),
+        count: CHUNKS,
+        floor_bytes: sizes().sum::<u64>() + sizes().max().unwrap_or(0),
+    };
     let share = |entry: &Entry| if is_large(entry) { 1.0 / CHUNKS as f64 } else { 1.0 };
     Some((stretch.sketch(&share), chunks))
 }

@@ -81,10 +81,12 @@ impl Advice {
     }
 
     pub(super) fn on_chunks(&self) -> String {
-        let Some(Chunks { value, is_logits, count, floor_bytes }) = &self.chunks else {
-            return "they would not lower the floor much; a smaller batch would".into();
+        let Some(Chunks { value, logits_chunk_bytes, count, floor_bytes }) = &self.chunks else {
+            return "they would not lower the floor much".into();
         };
-        let way = if *is_logits { "LinearCrossEntropy" } else { "checkpoint_chunks" };
+        let way = logits_chunk_bytes.map_or("checkpoint_chunks".into(), |bytes| {
+            format!("LinearCrossEntropy with chunk_bytes({bytes})")
+        });
         let (value, floor) = (value.source(), show(*floor_bytes));
         format!(
             "{value} and its like, in {count} chunks, would lower the floor to about {floor}: use remat::{way}"

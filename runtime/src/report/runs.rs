@@ -11,7 +11,7 @@ use super::census::{Birth, Census, Entry, EntryId, LayerId, NEVER, Origin, RunId
 use super::event::{Cost, Kernel, Rerun};
 use super::names::Names;
 use crate::graph::{Id, Operator, Table, Trait};
-use crate::sys::{Storage, TensorFacts, Thread};
+use crate::sys::{Storage, StorageId, TensorFacts, Thread};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -46,6 +46,8 @@ pub(super) struct Run {
     pub has_node: bool,
     pub is_taped: bool,
     pub results: SmallVec<[EntryId; 2]>,
+    /// The largest trainable weight that it reads, with its bytes.
+    pub weight: Option<(u64, StorageId)>,
     reads_only_weights: bool,
     uses: Range<u32>,
 }
@@ -137,6 +139,7 @@ impl Runs {
     ) -> RunId {
         let first = self.uses.len();
         let (mut weight, mut weights, mut writes_weight) = (None, 0, false);
+        let mut largest: Option<(u64, StorageId)> = None;
         for (index, facts) in kernel.inputs.iter().enumerate() {
             let is_written = facts.is_among(kernel.written);
             let entry = facts.storage().and_then(|storage| census.find(storage.id()));
@@ -145,6 +148,11 @@ impl Runs {
             if named.is_some() || is_parameter || derived.is_some() {
                 weight = weight.max(Some(named.or(derived.and_then(|entry| entry.origin.layer))));
                 weights += 1;
+            }
+            if (is_parameter || derived.is_some())
+                && largest.is_none_or(|(most, _)| facts.bytes() > most)
+            {
+                largest = facts.storage().map(|storage| (facts.bytes(), storage.id()));
             }
             writes_weight |= is_written && is_parameter;
             if let Some(entry) = entry {
@@ -185,6 +193,7 @@ impl Runs {
             may_rerun: kernel.may_rerun,
             has_node: kernel.has_node,
             is_taped: kernel.is_taped,
+            weight: largest,
             reads_only_weights: weights > 0 && weights == kernel.inputs.len(),
             uses: first as u32..self.uses.len() as u32,
             results: SmallVec::new(),
@@ -242,6 +251,7 @@ impl Runs {
             may_rerun: false,
             has_node: false,
             is_taped: true,
+            weight: None,
             reads_only_weights: false,
             uses: 0..0,
             results: SmallVec::new(),

@@ -42,7 +42,8 @@ impl Sketch {
 pub(super) type Share<'a> = &'a dyn Fn(&Entry) -> f64;
 
 impl<'a> Stretch<'a> {
-    /// The one that the moment lies in, or else the last one before it.
+    /// The one that the moment lies in, or else the last one before it. A backward that builds a graph
+    /// of its own cannot be drawn.
     pub fn around(ledger: &'a Ledger, device: Device, moment: usize) -> Option<Self> {
         let runs = Vec::from_iter(ledger.runs.all.as_slice().iter().filter(|run| !run.is_replay));
         let phases = Vec::from_iter(runs.chunk_by(|a, b| a.phase == b.phase));
@@ -52,7 +53,14 @@ impl<'a> Stretch<'a> {
         let (forward, backward) =
             pairs.reduce(|best, next| if next.0[0].begin <= moment { next } else { best })?;
         let (forward, backward) = (forward.to_vec(), backward.to_vec());
-        (forward.len() <= MOST_OPERATORS).then_some(Self { ledger, device, forward, backward })
+        let is_whole = forward.iter().any(|run| run.has_node)
+            && !runs.iter().any(|run| run.has_node && run.phase == Phase::Backward);
+        (is_whole && forward.len() <= MOST_OPERATORS).then_some(Self {
+            ledger,
+            device,
+            forward,
+            backward,
+        })
     }
 
     /// By the clock on a CPU. An accelerator runs behind the host, so there it is by the cost.

@@ -95,6 +95,8 @@ impl fmt::Display for Report {
         if let Some(peak) = &self.peak {
             line(f, "when", &peak.when())?;
             line(f, "what", &peak.parts())?;
+        } else {
+            line(f, "when", "never: this thread's tensors took no more than before the step")?;
         }
         self.devices.iter().try_for_each(|device| writeln!(f, "{}", device.surroundings()))?;
         self.peak.iter().try_for_each(|peak| alive(f, peak, self.peak_bytes))?;

@@ -96,7 +96,7 @@ fn logits_set_the_floor_until_they_are_in_chunks() {
         text.contains("x 8.0 MiB: Float [1024, 2048] from aten::_log_softmax in `head`"),
         "{text}"
     );
-    assert!(line("chunks:").ends_with("use remat::LinearCrossEntropy"), "{text}");
+    assert!(line("chunks:").ends_with("LinearCrossEntropy with chunk_bytes(524288)"), "{text}");
 
     let loss = LinearCrossEntropy::default().chunk_bytes(1024 * 2048 * 4 / 16);
     let chunked = || loss.loss(&hidden(), &head.ws, head.bs.as_ref(), &labels).unwrap().backward();
@@ -111,9 +111,42 @@ fn chunks_are_not_advised_across_a_batch_norm_nor_anything_without_backward() {
     let network = Network::new("unet", Target::Cpu, 2, 32);
     let ((), report) = remat::profile(|| network.step(None));
     assert!(
-        advice(&report)["chunks"].is_null() && report.to_string().contains("a smaller batch"),
+        advice(&report)["chunks"].is_null() && report.to_string().contains("would not lower"),
         "{report}"
     );
     let x = Tensor::ones([8], FLOAT).requires_grad_(true);
     assert!(advice(&remat::profile(|| x.exp()).1).is_null());
+}
+
+#[test]
+fn chunks_are_not_advised_where_summing_their_gradients_costs_more() {
+    take_turn();
+    let weight = Tensor::randn([512, 512], FLOAT).requires_grad_(true);
+    let x = Tensor::randn([16, 512], FLOAT);
+    let ((), report) = remat::profile(|| x.matmul(&weight).tanh().sin().sum(None).backward());
+    assert!(
+        advice(&report)["floor_bytes"].is_u64() && advice(&report)["chunks"].is_null(),
+        "{report}"
+    );
+}
+
+#[test]
+fn only_a_cross_entropy_is_sent_to_the_chunked_loss() {
+    take_turn();
+    let weight = Tensor::randn([8, 1024], FLOAT).requires_grad_(true);
+    let x = Tensor::randn([1024, 8], FLOAT);
+    let step = || x.matmul(&weight).log_softmax(-1, None).square().sum(None).backward();
+    let text = remat::profile(step).1.to_string();
+    assert!(text.contains("use remat::checkpoint_chunks"), "{text}");
+}
+
+#[test]
+fn half_a_step_or_a_graph_of_higher_order_gets_no_advice() {
+    take_turn();
+    let x = Tensor::ones([8], FLOAT).requires_grad_(true);
+    let loss = || x.exp().sin().sum(None);
+    let earlier = loss();
+    assert!(advice(&remat::profile(|| earlier.backward()).1).is_null());
+    let penalty = || Tensor::run_backward(&[loss()], &[&x], true, true)[0].square().sum(None);
+    assert!(advice(&remat::profile(|| penalty().backward()).1).is_null());
 }

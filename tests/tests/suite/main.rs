@@ -19,6 +19,7 @@ mod operator_sample;
 mod operators;
 mod overlaps;
 mod peaks;
+mod planted;
 mod policies;
 mod random_programs;
 mod randomness;

@@ -1,104 +1,40 @@
 //! What a report says about the peak: when it came, what was alive, and what lies around it.
 
 use remat::{Policy, Region, Report};
-use remat_tests::networks::Network;
 use remat_tests::oracle::{Case, Way, difference, swap_everything};
 use remat_tests::sim::{self, Llama};
 use remat_tests::target::{FLOAT, Target, take_turn};
-use remat_tests::workloads::{GPT, SDPA, Workload, allocate_gradients};
+use remat_tests::workloads::{GPT, SDPA, Workload};
 use serde_json::{Value, json};
-use tch::nn::{self, Module, ModuleT, OptimizerConfig, VarStore};
-use tch::vision::resnet;
-use tch::{CModule, Device, Kind, Tensor};
+use tch::nn::{self, Module, OptimizerConfig, VarStore};
+use tch::{Device, Kind, Tensor};
 
 use crate::child;
 use crate::reports::json;
 
-const MIB: u64 = 1 << 20;
+pub const MIB: u64 = 1 << 20;
 
 fn bytes(value: &Value) -> u64 {
     value.as_u64().unwrap()
 }
 
-fn values(report: &Report) -> Vec<Value> {
+pub fn values(report: &Report) -> Vec<Value> {
     json(report)["peak"]["values"].as_array().unwrap().clone()
 }
 
-fn total(values: impl IntoIterator<Item = Value>) -> u64 {
+pub fn total(values: impl IntoIterator<Item = Value>) -> u64 {
     values.into_iter().map(|row| bytes(&row["bytes"]) * bytes(&row["count"])).sum()
 }
 
 /// The list is no shorter than the peak, and no longer.
 #[track_caller]
-fn assert_explained(report: &Report) {
+pub fn assert_explained(report: &Report) {
     let share = total(values(report)) as f64 / report.peak_bytes() as f64;
     assert!((0.95..=1.001).contains(&share), "{share}\n{report}");
 }
 
-#[track_caller]
-fn assert_planted_first(report: &Report) {
-    assert_explained(report);
-    assert!(values(report)[0]["layer"].as_str().unwrap().starts_with("planted"), "{report}");
-    let text = report.to_string();
-    let mut rows = text.lines().skip_while(|line| !line.starts_with("alive at the peak"));
-    assert!(rows.nth(1).unwrap().contains("planted"), "{text}");
-}
-
-fn linear(store: &VarStore, name: &str, from: i64, to: i64) -> nn::Linear {
+pub fn linear(store: &VarStore, name: &str, from: i64, to: i64) -> nn::Linear {
     nn::linear(store.root() / name, from, to, Default::default())
-}
-
-fn prepare(store: &VarStore, target: Target) {
-    // The names follow the weights to their device.
-    remat::name_weights(store);
-    target.adopt(store);
-    allocate_gradients(store);
-}
-
-#[test]
-fn a_plain_resnet_is_explained_and_a_planted_layer_comes_first() {
-    take_turn();
-    for target in Target::all() {
-        let network = Network::new("resnet50", target, 2, 64);
-        assert_explained(&remat::profile(|| network.step(None)).1);
-
-        let store = VarStore::new(Device::Cpu);
-        let up = nn::conv2d(store.root() / "planted" / "up", 3, 128, 1, Default::default());
-        let down = nn::conv2d(store.root() / "planted" / "down", 128, 3, 1, Default::default());
-        let model = resnet::resnet50(&store.root(), 10);
-        prepare(&store, target);
-        let x = target.place(&Tensor::randn([2, 3, 128, 128], FLOAT));
-        let loss = || model.forward_t(&x.apply(&up).relu().apply(&down), true).square().mean(None);
-        assert_planted_first(&remat::profile(|| loss().backward()).1);
-    }
-}
-
-#[test]
-fn a_torchscript_model_is_explained_before_and_after_it_is_optimised() {
-    take_turn();
-    for target in Target::all() {
-        let store = VarStore::new(Device::Cpu);
-        let widths = [("a", 32, 32), ("planted", 32, 512), ("b", 512, 32), ("c", 32, 32)];
-        let weight =
-            |(name, from, to)| store.root().randn(&format!("{name}_weight"), &[to, from], 0.0, 0.1);
-        let mut inputs = vec![Tensor::randn([1024, 32], FLOAT)];
-        inputs.extend(widths.map(weight));
-        let mut body = |inputs: &[Tensor]| {
-            let layer = |x: Tensor, weight| x.linear::<Tensor>(weight, None).sin().tanh() * 0.5;
-            vec![inputs[1..].iter().fold(inputs[0].shallow_clone(), layer)]
-        };
-        let module = CModule::create_by_tracing("Stack", "forward", &inputs, &mut body).unwrap();
-        prepare(&store, target);
-        inputs[0] = target.place(&inputs[0]);
-        for _ in 0..3 {
-            let step = || module.forward_ts(&inputs).unwrap().square().mean(None).backward();
-            let ((), report) = remat::profile(step);
-            assert_explained(&report);
-            let is_saved = |row: &Value| row["role"] == "saved" && row["layer"] == "planted";
-            assert!(total(values(&report).into_iter().filter(is_saved)) >= 4 * MIB, "{report}");
-            assert_eq!(values(&report)[0]["shape"], json!([1024, 512]), "{report}");
-        }
-    }
 }
 
 #[test]

@@ -5,6 +5,7 @@ use remat_tests::programs::{self, Mix};
 use remat_tests::target::{Target, take_turn};
 
 use crate::child;
+use crate::reports::json;
 
 fn seeds() -> std::ops::Range<u64> {
     let text = std::env::var("REMAT_TEST_SEEDS").unwrap_or_else(|_| "0..300".into());
@@ -20,6 +21,14 @@ fn hide_expected_panics() {
             report(panic);
         }
     }));
+}
+
+/// Programs with failed operators, writes and several backwards are planned too.
+fn assert_advice_is_sound(report: &remat::Report) {
+    let advice = &json(report)["advice"];
+    let [floor, plain] =
+        ["floor_bytes", "plain_bytes"].map(|key| advice[key].as_u64().unwrap_or(0));
+    assert!(floor <= plain + plain / 10 + 1, "{report}");
 }
 
 fn check(mix: Mix) {
@@ -46,6 +55,9 @@ fn check(mix: Mix) {
                 }
                 let (actual, report) = remat::profile(|| run(Way::Checkpoint));
                 profiled += 1;
+                if seed % 6 == 0 {
+                    assert_advice_is_sound(&report);
+                }
                 saving +=
                     report.regions().iter().any(|row| row.recomputed_bytes + row.swapped_bytes > 0)
                         as u64;

@@ -61,7 +61,7 @@ pub struct Memory {
     #[arg(long, value_name = "FILE", conflicts_with = "budget")]
     policy: Option<PathBuf>,
     /// Write the memory report of the budget or policy run, else of the checkpointed run, as
-    /// .json, .svg or .txt
+    /// .json, .svg, .txt, or .trace for Perfetto
     #[arg(long, value_name = "FILE", value_parser = ReportFile::parse)]
     report: Option<ReportFile>,
 }

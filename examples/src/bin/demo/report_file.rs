@@ -22,8 +22,9 @@ impl ReportFile {
         let render = match extension.as_str() {
             "json" => Report::to_json,
             "svg" => Report::to_svg,
+            "trace" => Report::to_trace,
             "txt" => Report::to_string,
-            _ => bail!("the name must end in .json, .svg or .txt"),
+            _ => bail!("the name must end in .trace, .json, .svg or .txt"),
         };
         files::check_file(&path)?;
         Ok(Self { path, render })
