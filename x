@@ -7,12 +7,14 @@ root=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
 source "$root/scripts/setup.sh"
 # shellcheck source=scripts/book.sh
 source "$root/scripts/book.sh"
-# shellcheck source=scripts/oldest.sh
-source "$root/scripts/oldest.sh"
+# shellcheck source=scripts/versions.sh
+source "$root/scripts/versions.sh"
 # shellcheck source=scripts/gpu.sh
 source "$root/scripts/gpu.sh"
 # shellcheck source=scripts/python.sh
 source "$root/scripts/python.sh"
+# shellcheck source=scripts/rust-bert.sh
+source "$root/scripts/rust-bert.sh"
 
 usage() {
   cat <<'USAGE'
@@ -27,7 +29,9 @@ Usage: ./x COMMAND [ARGS]
   bench trace   Plan a step that was traced on an H100 (./x bench trace --help)
   gpu [ARGS]    Run the tests and benchmarks on a CUDA device; ARGS: tests ..., or bench ...
   gpu --pack    Build those into a folder that needs only Python's torch 2.11 to run
-  oldest [ARGS] Run the tests against tch 0.24 and libtorch 2.11
+  tch V [ARGS]  Run the tests against tch V, from 0.17 to 0.27, and its libtorch
+  oldest [ARGS] The same as ./x tch 0.17
+  rust-bert     Fine-tune rust-bert's GPT-2 with and without a budget; ARGS: a text file
   book          Build the guide into book/book/
   package       Build both packages, and train a model in a new crate from them
   env           Print the export lines that plain cargo needs: eval "$(./x env)"
@@ -72,6 +76,7 @@ case $command in
   lint)
     set_up
     cargo fmt --manifest-path "$root/Cargo.toml" --all --check
+    cargo fmt --manifest-path "$root/clients/rust-bert/Cargo.toml" --check
     python3 "$root/scripts/import_cycles.py"
     in_workspace clippy --all-targets -- -D warnings
     RUSTDOCFLAGS="-D warnings" in_workspace doc --no-deps --lib
@@ -84,10 +89,15 @@ case $command in
     run_binary bench "$@"
     ;;
   gpu) run_on_gpu "$@" ;;
+  tch)
+    use_tch "${1:-}"
+    in_workspace test "${@:2}"
+    ;;
   oldest)
-    use_oldest
+    use_tch "${tch_versions[0]%:*}"
     in_workspace test "$@"
     ;;
+  rust-bert) run_rust_bert "$@" ;;
   book) build_book ;;
   package) exec "$root/scripts/package.sh" ;;
   env)

@@ -32,6 +32,7 @@ pages! {
     overlap: "src/overlap.md",
     policy: "src/policy.md",
     report: "src/report.md",
+    versions: "src/versions.md",
     extension: "src/extension.md",
     ranks: "src/ranks.md",
     python: "src/python.md",

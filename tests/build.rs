@@ -1,8 +1,12 @@
 //! Compiles the simulated accelerator and the C++ helpers against the libtorch that `torch-sys`
 //! found.
 
-use std::env;
-use std::path::PathBuf;
+#[path = "../runtime/build/libtorch.rs"]
+mod libtorch;
+
+use std::path::Path;
+
+use libtorch::Libtorch;
 
 const SOURCES: &[&str] = &[
     "allocators",
@@ -23,34 +27,22 @@ const SOURCES: &[&str] = &[
 
 fn main() {
     println!("cargo::rerun-if-changed=native");
-    let include = libtorch_root().join("include");
-    let abi = variable("LIBTORCH_CXX11_ABI").unwrap_or_else(|| "1".into());
+    println!("cargo::rerun-if-changed=../runtime/shim/compat.h");
+    let libtorch = Libtorch::find().unwrap();
+    println!("cargo::rustc-check-cfg=cfg(asks_cuda_directly)");
+    if libtorch.asks_cuda_directly() {
+        println!("cargo::rustc-cfg=asks_cuda_directly");
+    }
     // clippy runs this script anew, and links nothing.
     if cfg!(clippy) {
         return;
     }
-    cc::Build::new()
-        .cpp(true)
-        .std("c++20")
+    if libtorch.version < (2, 7) {
+        println!("cargo::rustc-link-arg=-Wl,--wrap=at_manual_seed");
+    }
+    libtorch
+        .compiler(Path::new("../runtime/shim"))
         .opt_level(1)
-        .debug(false)
-        .warnings(false)
-        .define("_GLIBCXX_USE_CXX11_ABI", abi.as_str())
-        .define("GLOG_USE_GLOG_EXPORT", None)
-        .include(include.join("torch/csrc/api/include"))
-        .include(include)
         .files(SOURCES.iter().map(|name| format!("native/{name}.cpp")))
         .compile("remat_tests_native");
-}
-
-fn variable(name: &str) -> Option<String> {
-    println!("cargo::rerun-if-env-changed={name}");
-    env::var(name).ok()
-}
-
-fn libtorch_root() -> PathBuf {
-    variable("LIBTORCH_INCLUDE")
-        .map(PathBuf::from)
-        .or_else(|| Some(PathBuf::from(variable("DEP_TCH_LIBTORCH_LIB")?).join("..")))
-        .expect("torch-sys found no libtorch: set LIBTORCH")
 }

@@ -46,16 +46,7 @@ impl Block {
         let normed = input.apply(&self.norms[0]);
         let [q, k, v] = [query, key, value]
             .map(|layer| linear(layer, &normed).unflatten(2, [HEADS, -1]).transpose(1, 2));
-        let mixed = Tensor::scaled_dot_product_attention(
-            &q,
-            &k,
-            &v,
-            None::<Tensor>,
-            0.0,
-            true,
-            None,
-            false,
-        );
+        let mixed = remat_examples::fused_attention([&q, &k, &v], None, 0.0, true);
         let hidden = input + linear(output, &mixed.transpose(1, 2).flatten(2, 3));
         let expanded = linear(&self.expand, &hidden.apply(&self.norms[1])).gelu("none");
         hidden + linear(&self.contract, &expanded)

@@ -6,6 +6,7 @@ mod attention;
 pub mod comparison;
 pub mod corpus;
 pub mod files;
+mod fused_attention;
 pub mod gpt;
 pub mod llama;
 pub mod model;
@@ -14,3 +15,5 @@ pub mod progress;
 pub mod text;
 pub mod train;
 pub mod variant;
+
+pub use fused_attention::fused_attention;

@@ -2,15 +2,13 @@
 #include <ATen/ops/empty.h>
 #include <ATen/ops/mm.h>
 #include <ATen/ops/zeros.h>
-#include <c10/core/AllocatorConfig.h>
-#include <c10/core/CachingDeviceAllocator.h>
 #include <c10/core/Event.h>
 
 #include "shim.h"
 
 namespace remat {
 
-c10::DeviceAllocator* started_allocator(Device device);
+DeviceAllocator* started_allocator(Device device);
 
 enum class Probe : uint8_t { kMatmul, kMemory, kLink };
 
@@ -35,7 +33,7 @@ extern "C" {
 
 // Its free memory and its allocator's cache. False if that has not started.
 bool remat_accelerator_room(Device device, uint64_t* room) {
-  c10::DeviceAllocator* allocator = nullptr;
+  DeviceAllocator* allocator = nullptr;
   return guarded([&] {
     if ((allocator = started_allocator(device)) == nullptr) return;
     const auto stats = allocator->getDeviceStats(device.index);
@@ -47,9 +45,9 @@ bool remat_accelerator_room(Device device, uint64_t* room) {
 void remat_use_expandable_segments() {
   guarded([] {
     // A new list of settings would reset some of the old ones.
-    const std::string given = c10::CachingAllocator::getAllocatorSettings();
+    const std::string given = getAllocatorSettings();
     if (given.find("expandable_segments") != given.npos || given.find("cudaMallocAsync") != given.npos) return;
-    c10::CachingAllocator::setAllocatorSettings(given + (given.empty() ? "" : ",") + "expandable_segments:True");
+    setAllocatorSettings(given + (given.empty() ? "" : ",") + "expandable_segments:True");
   });
 }
 

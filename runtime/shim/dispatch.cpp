@@ -2,7 +2,6 @@
 #include <ATen/Context.h>
 #include <ATen/Parallel.h>
 #include <c10/util/flat_hash_map.h>
-#include <torch/library.h>
 
 #include <exception>
 
@@ -63,9 +62,11 @@ const void* description_of(const c10::OperatorHandle& op) {
   return found != known.end() ? found->second : known.emplace(op, handlers.describe(&op)).first->second;
 }
 
+}  // namespace
+
 void record(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::Stack* stack) {
-  c10::impl::ExcludeDispatchKeyGuard not_again(kRecordKey);
-  const auto below = keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, kRecordKey);
+  c10::impl::ExcludeDispatchKeyGuard not_again(record_key());
+  const auto below = keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, record_key());
   // Where Python's key lies below the recorder's, a mode would decide what this operator does, and not in a replay.
   if (below.has(c10::DispatchKey::Python)) return op.redispatchBoxed(below, stack);
   Invocation call{{}, op, below, *stack, stack->size() - op.schema().arguments().size()};
@@ -93,6 +94,8 @@ void record(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit:
   if (call.failure) std::rethrow_exception(call.failure);
   if (!recorded) throw_last_error();
 }
+
+namespace {
 
 void run(Invocation& call, Call* captured, const Randomness* randomness) {
   std::unique_ptr<Draw> draw;
@@ -127,34 +130,9 @@ bool holds_tensors(const c10::TypePtr& type) {
   return type->kind() == c10::TypeKind::TensorType || std::any_of(inner.begin(), inner.end(), holds_tensors);
 }
 
-bool is_view(const c10::FunctionSchema& schema) {
-  const auto& results = schema.returns();
-  return !results.empty() && !schema.is_mutable() &&
-         std::all_of(results.begin(), results.end(), [](const auto& result) { return result.alias_info(); });
-}
-
 }  // namespace
 
-void install_recorder() {
-  auto& dispatcher = c10::Dispatcher::singleton();
-  TORCH_CHECK(!dispatcher.hasBackendFallbackForDispatchKey(kRecordKey), "the dispatch key ", kRecordKey,
-              ", which remat records operators with, is already in use");
-  // Never freed: dropping a library would undo its registrations.
-  auto* everything = new torch::Library(torch::Library::IMPL, "_", kRecordKey, __FILE__, __LINE__);
-  everything->fallback(torch::CppFunction::makeFromBoxedFunction<&record>());
-  // A view makes no value. Whatever it does besides, it does through other operators.
-  auto* views = new torch::Library(torch::Library::IMPL, "aten", kRecordKey, __FILE__, __LINE__);
-  for (const c10::OperatorName& name : dispatcher.getAllOpNames()) {
-    const auto op = dispatcher.findSchema(name);
-    if (op && name.getNamespace() == "aten" && is_view(op->schema()) && !op->hasKernelForDispatchKey(kRecordKey)) {
-      views->impl(c10::toString(name).c_str(), torch::CppFunction::makeFallthrough());
-    }
-  }
-}
-
 extern "C" {
-
-void remat_set_recording(bool on) { c10::impl::tls_set_dispatch_key_included(kRecordKey, on); }
 
 void remat_schema_facts(const c10::OperatorHandle* op, SchemaFacts* facts) {
   const c10::FunctionSchema& schema = op->schema();
@@ -166,11 +144,11 @@ void remat_schema_facts(const c10::OperatorHandle* op, SchemaFacts* facts) {
   }
   facts->core = op->hasTag(at::Tag::core);
   facts->pointwise = op->hasTag(at::Tag::pointwise);
-  facts->reduction = op->hasTag(at::Tag::reduction);
+  facts->reduction = is_tagged_reduction(*op);
   facts->seeded = op->hasTag(at::Tag::nondeterministic_seeded);
   facts->dynamic_shape = op->hasTag(at::Tag::dynamic_output_shape);
   facts->inplace_view = op->hasTag(at::Tag::inplace_view);
-  facts->maybe_mutating = op->hasTag(at::Tag::maybe_aliasing_or_mutating);
+  facts->maybe_mutating = is_tagged_maybe_mutating(*op);
 }
 
 void remat_argument_facts(const c10::OperatorHandle* op, size_t index, ArgumentFacts* facts) {
@@ -192,15 +170,16 @@ bool remat_operator_runs_on(const c10::OperatorHandle* op, Device device) {
 }
 
 struct Determinism {
-  bool algorithms, convolutions, is_single_threaded;
+  bool algorithms, scans, convolutions, is_single_threaded;
 };
-REMAT_LAYOUT(Determinism, 3, is_single_threaded, 2);
+REMAT_LAYOUT(Determinism, 4, is_single_threaded, 3);
 
 bool remat_is_inside_parallel_loop() { return at::in_parallel_region(); }
 
 Determinism remat_determinism() {
   const at::Context& context = at::globalContext();
-  return {context.deterministicAlgorithms(), context.deterministicCuDNN(), at::get_num_threads() == 1};
+  const bool algorithms = context.deterministicAlgorithms();
+  return {algorithms, algorithms && kHasOrderlyScans, context.deterministicCuDNN(), at::get_num_threads() == 1};
 }
 
 // A number, a flag, or the product of a list of integers; NaN for anything else.

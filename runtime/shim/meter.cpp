@@ -1,6 +1,4 @@
 // Measures tensor memory: the CPU's by wrapping its allocator, an accelerator's from its statistics.
-#include <c10/core/CachingDeviceAllocator.h>
-
 #include "counter.h"
 #include "retry.h"
 
@@ -32,8 +30,8 @@ RecentPeak& recent_peak(Device device) {
 
 }  // namespace
 
-c10::DeviceAllocator* started_allocator(Device device) {
-  auto* allocator = dynamic_cast<c10::DeviceAllocator*>(c10::GetAllocator(device.get().type()));
+DeviceAllocator* started_allocator(Device device) {
+  auto* allocator = device_allocator(device.get().type());
   return allocator != nullptr && allocator->initialized() ? allocator : nullptr;
 }
 
@@ -102,7 +100,7 @@ size_t remat_accelerators(Device* devices, size_t room) {
 Reading remat_accelerator_read(Device device, bool reset_peak) {
   Reading reading{};
   guarded([&] {
-    c10::DeviceAllocator* allocator = started_allocator(device);
+    DeviceAllocator* allocator = started_allocator(device);
     if (allocator == nullptr) return;
     if (reset_peak) allocator->resetPeakStats(device.index);
     const auto bytes = allocator->getDeviceStats(device.index).allocated_bytes[0];
@@ -139,7 +137,7 @@ Reading remat_gauge_read(Device device) {
 uint64_t remat_accelerator_failed_allocations(Device device) {
   uint64_t count = 0;
   guarded([&] {
-    if (c10::DeviceAllocator* allocator = started_allocator(device)) count = allocator->getDeviceStats(device.index).num_ooms;
+    if (DeviceAllocator* allocator = started_allocator(device)) count = allocator->getDeviceStats(device.index).num_ooms;
   });
   return count;
 }

@@ -12,12 +12,15 @@
 
 #include <string>
 
+#include "compat.h"
+
 namespace remat {
 
 using c10::StorageImpl;
 
 // Lies below autocast and autograd, so the recorder sees the operators that really run.
-constexpr auto kRecordKey = c10::DispatchKey::Fake;
+c10::DispatchKey record_key();
+void record(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::Stack* stack);
 
 #define REMAT_LAYOUT(Type, size, last_field, offset) \
   static_assert(sizeof(Type) == size && offsetof(Type, last_field) == offset)
@@ -140,7 +143,7 @@ bool guarded(Body&& body) noexcept {
 class Unobserved {
   c10::impl::ExcludeDispatchKeyGuard keys_{c10::autograd_dispatch_keyset_with_ADInplaceOrView |
                                            c10::autocast_dispatch_keyset | c10::python_ks |
-                                           c10::DispatchKeySet(kRecordKey)};
+                                           c10::DispatchKeySet(record_key())};
 };
 
 // Everything about a tensor but its storage.

@@ -86,7 +86,7 @@ TensorFacts facts_of(const c10::TensorImpl& tensor, size_t argument) {
   facts.strides = tensor.strides().data();
   facts.offset = tensor.storage_offset();
   facts.rank = static_cast<uint32_t>(sizes.size());
-  facts.scalar_type = static_cast<int8_t>(tensor.dtype().toScalarType());
+  facts.scalar_type = static_cast<int8_t>(c10::typeMetaToScalarType(tensor.dtype()));
   facts.item_bytes = static_cast<uint8_t>(tensor.dtype().itemsize());
   facts.borrowed = is_borrowed(*facts.storage);
   return facts;
@@ -123,7 +123,12 @@ bool remat_storage_has_allocator(const StorageImpl* storage) { return storage->a
 
 bool remat_storage_is_pinned(const StorageImpl* storage) {
   bool pinned = false;
-  guarded([&] { pinned = storage->device().is_cpu() && at::globalContext().isPinnedPtr(storage->data()); });
+  guarded([&] {
+    if (!storage->device().is_cpu() || (pinned = at::globalContext().isPinnedPtr(storage->data()))) return;
+    // libtorch 2.4 asks only CUDA.
+    pinned = !REMAT_LIBTORCH_SINCE(2, 5) && at::isPrivateUse1HooksRegistered() &&
+             whole_of(*storage).allocator() == at::detail::getPrivateUse1Hooks().getPinnedMemoryAllocator();
+  });
   return pinned;
 }
 

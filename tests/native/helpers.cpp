@@ -1,14 +1,13 @@
 // The functions behind src/native.rs: parts of libtorch that tch does not expose.
-#include <ATen/CPUGeneratorImpl.h>
 #include <ATen/Context.h>
 #include <ATen/autocast_mode.h>
-#include <c10/core/CachingDeviceAllocator.h>
 #include <torch/csrc/autograd/custom_function.h>
 #include <torch/library.h>
 
 #include <atomic>
 
 #include "boundary.h"
+#include "compat.h"
 
 using at::Tensor;
 
@@ -65,6 +64,10 @@ void in_lower_precision(const c10::OperatorHandle& op, torch::jit::Stack* stack)
     *each = at::autocast::cached_cast(type, each->toTensor(), at::kPrivateUse1);
   }
   op.callBoxed(stack);
+}
+
+void refuse(const c10::OperatorHandle& op, torch::jit::Stack*) {
+  TORCH_CHECK(false, op.schema().name(), " has reached the fallback for fake tensors");
 }
 
 // libtorch leaves the autocast rules of a `PrivateUse1` device to its backend.
@@ -143,13 +146,19 @@ const char* native_lazy_clone(const Tensor* input, Tensor** result) {
   return guarded([&] { *result = new Tensor(input->_lazy_clone()); });
 }
 
+uint32_t native_libtorch_minor_version() { return TORCH_VERSION_MINOR; }
+
+const char* native_take_fake_key() {
+  return guarded([] {
+    auto* library = new torch::Library(torch::Library::IMPL, "_", c10::DispatchKey::Fake, __FILE__, __LINE__);
+    library->fallback(torch::CppFunction::makeFromBoxedFunction<refuse>());
+  });
+}
+
 const char* native_generator_new(const Tensor* beside, uint64_t seed, at::Generator** result) {
   return guarded([&] {
     const c10::Device device = beside->device();
-    at::Generator generator = device.is_cpu() ? at::detail::createCPUGenerator()
-                                              : at::globalContext()
-                                                    .getAcceleratorHooksInterface(device.type())
-                                                    .getNewGenerator(device.index());
+    at::Generator generator = at::globalContext().defaultGenerator(device).clone();
     generator.set_current_seed(seed);
     *result = new at::Generator(std::move(generator));
   });
@@ -179,9 +188,9 @@ const char* native_bernoulli(const at::Generator* generator, const Tensor* proba
 namespace {
 
 // Null until CUDA has started.
-c10::DeviceAllocator* cuda_allocator() {
+remat::DeviceAllocator* cuda_allocator() {
   if (!c10::impl::hasDeviceGuardImpl(at::kCUDA)) return nullptr;
-  auto* allocator = dynamic_cast<c10::DeviceAllocator*>(c10::GetAllocator(at::kCUDA));
+  auto* allocator = remat::device_allocator(at::kCUDA);
   return allocator != nullptr && allocator->initialized() ? allocator : nullptr;
 }
 
@@ -191,19 +200,33 @@ extern "C" {
 
 const char* native_reserved_peak(int8_t device, uint64_t* result) {
   return guarded([&] {
-    c10::DeviceAllocator* allocator = cuda_allocator();
+    remat::DeviceAllocator* allocator = cuda_allocator();
     *result = allocator == nullptr ? 0 : allocator->getDeviceStats(device).reserved_bytes[0].peak;
   });
 }
 
 const char* native_reset_reserved(int8_t device) {
   return guarded([&] {
-    c10::DeviceAllocator* allocator = cuda_allocator();
+    remat::DeviceAllocator* allocator = cuda_allocator();
     if (allocator == nullptr) return;
-    allocator->emptyCache();
+    compat::empty_cuda_cache();
     allocator->resetPeakStats(device);
   });
 }
+
+#ifdef REMAT_HAS_CUDA
+// The allocator keeps accounts even for a device that is not there. This is their last field.
+const char* native_cuda_max_split_size(int64_t* result) {
+  return guarded([&] {
+    remat::DeviceAllocator& allocator = *remat::device_allocator(at::kCUDA);
+    TORCH_CHECK(!allocator.initialized() && dlsym(RTLD_DEFAULT, "cudaMemGetInfo") != nullptr);
+    remat::cuda::init(1);
+    TORCH_CHECK(allocator.initialized() && remat::cuda::name() == "native");
+    allocator.resetPeakStats(0);
+    *result = allocator.getDeviceStats(0).max_split_size;
+  });
+}
+#endif
 
 const char* native_cuda_autocast_enter(AutocastScope** result) {
   return guarded([&] {

@@ -60,6 +60,8 @@ unsafe extern "C" {
     ) -> Status;
     fn native_training_rrelu(input: *const C_tensor, result: *mut *mut C_tensor) -> Status;
     fn native_lazy_clone(input: *const C_tensor, result: *mut *mut C_tensor) -> Status;
+    safe fn native_libtorch_minor_version() -> u32;
+    safe fn native_take_fake_key() -> Status;
     fn native_generator_new(beside: *const C_tensor, seed: u64, result: *mut *mut c_void)
     -> Status;
     fn native_generator_free(generator: *mut c_void) -> Status;
@@ -164,6 +166,16 @@ pub fn lazy_clone(input: &Tensor) -> Tensor {
     unsafe { new_tensor(|result| native_lazy_clone(input.as_ptr(), result)) }
 }
 
+/// Major and minor.
+pub fn libtorch_version() -> (u32, u32) {
+    (2, native_libtorch_minor_version())
+}
+
+/// Registers a fallback on the dispatch key `Fake`, which fails for every operator.
+pub fn take_fake_key() {
+    native_take_fake_key().check();
+}
+
 /// A random generator other than the default one.
 pub struct Generator(*mut c_void);
 
@@ -202,6 +214,8 @@ impl Drop for Generator {
 unsafe extern "C" {
     fn native_reserved_peak(device_index: i8, result: *mut u64) -> Status;
     safe fn native_reset_reserved(device_index: i8) -> Status;
+    #[cfg(asks_cuda_directly)]
+    fn native_cuda_max_split_size(result: *mut i64) -> Status;
     fn native_cuda_autocast_enter(result: *mut *mut c_void) -> Status;
 }
 
@@ -215,6 +229,13 @@ pub fn reserved_peak(device_index: i8) -> u64 {
 /// Gives the CUDA allocator's cache back to the device, and resets its peaks.
 pub fn reset_reserved(device_index: i8) {
     native_reset_reserved(device_index).check();
+}
+
+/// Starts CUDA's allocator, with or without a device, and reads a setting from its statistics.
+#[cfg(asks_cuda_directly)]
+pub fn cuda_max_split_size() -> i64 {
+    // SAFETY: the function writes the size.
+    unsafe { output(|result| native_cuda_max_split_size(result)) }
 }
 
 /// Runs `body` with CUDA's operators autocast to bfloat16. [`tch::autocast`] gives float16.

@@ -149,16 +149,7 @@ fn transformer(
                 scores = scores.softmax(-1, None);
                 scores.dropout(dropout, true).matmul(&v)
             }
-            None => Tensor::scaled_dot_product_attention(
-                &q,
-                &k,
-                &v,
-                None::<Tensor>,
-                0.0,
-                true,
-                None,
-                false,
-            ),
+            None => remat_examples::fused_attention([&q, &k, &v], None, 0.0, true),
         };
         mixed.transpose(1, 2).reshape([batch, -1, width]).apply(&out)
     };

@@ -56,8 +56,12 @@ fn cost(op: &Op, operator: &Operator) -> u64 {
 }
 
 fn may_rerun(op: &Op, operator: &Operator) -> bool {
-    let settings =
-        || Determinism { algorithms: false, convolutions: false, is_single_threaded: false };
+    let settings = || Determinism {
+        algorithms: false,
+        scans: false,
+        convolutions: false,
+        is_single_threaded: false,
+    };
     let inputs = op.inputs.iter().map(|(_, kind, shape)| (elements(shape), kind == "bool"));
     operator.refusal.is_none() && !operator.may_vary(false, settings, |_| f64::NAN, inputs)
 }

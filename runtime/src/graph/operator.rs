@@ -47,6 +47,7 @@ pub(crate) enum Draws {
 #[repr(C)]
 pub(crate) struct Determinism {
     pub algorithms: bool,
+    pub scans: bool,
     pub convolutions: bool,
     pub is_single_threaded: bool,
 }
@@ -88,9 +89,15 @@ impl Operator {
 
         let refusal = if own_name.is_none() {
             Some(reason::FOREIGN)
-        } else if schema.has_dynamic_shape && !is(Trait::Indexes) && !is(Trait::Chooses) {
+        } else if (schema.has_dynamic_shape || is(Trait::Counts))
+            && !is(Trait::Indexes)
+            && !is(Trait::Chooses)
+        {
             Some(reason::STEERS)
-        } else if is(Trait::Stateful) || schema.may_write_undeclared || schema.changes_only_geometry
+        } else if is(Trait::Stateful)
+            || schema.may_write_undeclared
+            || is(Trait::MayAlias)
+            || schema.changes_only_geometry
         {
             Some(reason::STATEFUL)
         } else {
@@ -99,6 +106,7 @@ impl Operator {
         let is_written = |argument: &Argument| {
             argument.is_written
                 || (is(Trait::UpdatesStatistics) && argument.name.starts_with("running_"))
+                || (is(Trait::WritesNoise) && argument.name == "noise")
         };
         let written = (schema.arguments.iter().take(64).enumerate())
             .filter(|(_, argument)| is_written(argument))
@@ -202,8 +210,8 @@ impl Operator {
             return false;
         }
         let settings = settings();
-        !(self.is(Trait::HasOrderlyKernel) && settings.algorithms
-            || on_cpu && settings.is_single_threaded)
+        let is_asked_for = if self.is(Trait::Scans) { settings.scans } else { settings.algorithms };
+        !(self.is(Trait::HasOrderlyKernel) && is_asked_for || on_cpu && settings.is_single_threaded)
     }
 }
 

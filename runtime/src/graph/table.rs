@@ -31,12 +31,20 @@ pub(crate) enum Trait {
     RacesOnCpu,
     /// Deterministic algorithms have another kernel for it.
     HasOrderlyKernel,
+    /// It sums prefixes, for which not every libtorch has that kernel.
+    Scans,
     /// Its tensors are a target, indices and values.
     PutsAtIndices,
     /// It returns a view, though its schema does not say so.
     UndeclaredView,
     /// It updates `running_mean` and `running_var`, though its schema may not say so.
     UpdatesStatistics,
+    /// It fills `noise`, though its schema may not say so.
+    WritesNoise,
+    /// It may return or change an input, though its tags may not say so.
+    MayAlias,
+    /// Its result's shape depends on the data, though its tags may not say so.
+    Counts,
     /// It reads only its input's shape, strides and type.
     ReadsGeometry,
     /// It reads its input's storage beyond the input's own elements.
@@ -93,7 +101,8 @@ const TABLE: &[(&[Trait], &str)] = {
         (&[Chooses, Trusted, Races], "kthvalue mode median nanmedian"),
         (&[Indexes], "index"),
 
-        (&[Races, HasOrderlyKernel], "index_add scatter_add scatter.src scatter.src_out cumsum multinomial"),
+        (&[Races, HasOrderlyKernel], "index_add scatter_add scatter.src scatter.src_out"),
+        (&[Races, HasOrderlyKernel, Scans], "cumsum multinomial"),
         (&[Races], "scatter.reduce scatter.reduce_out scatter_reduce index_reduce cumprod logcumsumexp
             _logcumsumexp histc nll_loss2d_forward _cudnn_ctc_loss miopen_ctc_loss"),
         (&[Races, RacesOnCpu, HasOrderlyKernel, PutsAtIndices], "index_put _index_put_impl _unsafe_index_put"),
@@ -123,6 +132,16 @@ const TABLE: &[(&[Trait], &str)] = {
         (&[Upsamples], "upsample*"),
         (&[Converts], "_to_copy"),
         (&[Classifies], "nll_loss_forward"),
+
+        // What the newest libtorch's schemas and tags say, and older ones' do not.
+        (&[WritesNoise], "rrelu_with_noise"),
+        (&[MayAlias], "dropout feature_dropout alpha_dropout feature_alpha_dropout conj_physical.default
+            atleast_1d atleast_2d atleast_3d batch_norm _batch_norm_impl_index unsafe_chunk cartesian_prod"),
+        (&[Counts], "_unique"),
+        (&[Trusted], "all any amax amin aminmax argmax argmin count_nonzero linalg_vector_norm logsumexp max
+            mean min nansum norm prod std std_mean sum var var_mean masked_scatter _fft_c2r _fft_r2c
+            _conj_physical celu elu hardshrink hardsigmoid hardtanh leaky_relu mish rad2deg softplus
+            softshrink threshold"),
 
         (&[DrawsMask], "bernoulli_"),
         (&[RandomFactory], "rand randn randint randperm rand_like randn_like randint_like"),

@@ -30,7 +30,7 @@ layouts! {
     Invocation: 56, sequence at 48;
     Saved: 88, is_parameter at 80;
     Randomness: 16, is_fused_dropout at 12;
-    Determinism: 3, is_single_threaded at 2;
+    Determinism: 4, is_single_threaded at 3;
     ArgumentFacts: 16, is_generator at 9;
     SchemaFacts: 48, maybe_mutating at 46;
     Retry: 16, is_random at 10;

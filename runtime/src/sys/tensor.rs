@@ -95,12 +95,22 @@ impl TensorFacts {
             BFloat16,
         ];
         match self.0.scalar_type {
-            23 => Float8e5m2,
-            24 => Float8e4m3fn,
-            25 => Float8e5m2fnuz,
-            26 => Float8e4m3fnuz,
+            number @ 23..=26 => float8_kinds()[number as usize - 23],
             number => BY_NUMBER.get(number as usize).copied().unwrap_or(Uint8),
         }
+    }
+}
+
+/// tch names these from 0.18.1 on, and its names then hide the constants.
+#[allow(dead_code, non_upper_case_globals, unused_imports)]
+fn float8_kinds() -> [Kind; 4] {
+    const Float8e5m2: Kind = Kind::Uint8;
+    const Float8e4m3fn: Kind = Kind::Uint8;
+    const Float8e5m2fnuz: Kind = Kind::Uint8;
+    const Float8e4m3fnuz: Kind = Kind::Uint8;
+    {
+        use Kind::*;
+        [Float8e5m2, Float8e4m3fn, Float8e5m2fnuz, Float8e4m3fnuz]
     }
 }
 

@@ -87,10 +87,7 @@ fn project(x: &Tensor, weight: &Tensor) -> Tensor {
 
 /// Causal attention, where keys and values may have fewer heads than queries.
 fn attend([q, k, v]: [Tensor; 3], dropout: f64) -> Tensor {
-    let (mask, is_grouped) = (None::<Tensor>, q.size()[1] != k.size()[1]);
-    Tensor::scaled_dot_product_attention(&q, &k, &v, mask, dropout, true, None, is_grouped)
-        .transpose(1, 2)
-        .flatten(2, 3)
+    remat_examples::fused_attention([&q, &k, &v], None, dropout, true).transpose(1, 2).flatten(2, 3)
 }
 
 /// The cross-entropy of all the logits at once, in float.

@@ -11,20 +11,21 @@
 namespace sim {
 namespace {
 
+// In both structs, a method without `override` is one that an older libtorch does not have.
 struct Hooks final : at::PrivateUse1HooksInterface {
-  bool isBuilt() const override { return true; }
-  bool isAvailable() const override { return true; }
+  bool isBuilt() const { return true; }
+  bool isAvailable() const { return true; }
   bool hasPrimaryContext(c10::DeviceIndex) const override { return true; }
   c10::DeviceIndex deviceCount() const override { return kDeviceCount; }
   c10::DeviceIndex getCurrentDevice() const override { return current_device(); }
-  bool isPinnedPtr(const void* address) const override { return is_pinned(address); }
+  bool isPinnedPtr(const void* address) const { return is_pinned(address); }
   c10::Allocator* getPinnedMemoryAllocator() const override { return pinned_allocator(); }
 
-  const at::Generator& getDefaultGenerator(c10::DeviceIndex device) const override {
+  const at::Generator& getDefaultGenerator(c10::DeviceIndex device) CONST_SINCE_2_6 override {
     return default_generator(device);
   }
 
-  at::Generator getNewGenerator(c10::DeviceIndex device) const override {
+  at::Generator getNewGenerator(c10::DeviceIndex device) const {
     return new_generator(device);
   }
 
@@ -48,7 +49,7 @@ struct Guard final : c10::impl::DeviceGuardImplInterface {
     return {kDeviceType, std::exchange(current_device(), resolve(device.index()))};
   }
 
-  c10::Stream getStream(c10::Device device) const override {
+  c10::Stream getStream(c10::Device device) const NOEXCEPT_BEFORE_2_7 override {
     return current_stream(device.index());
   }
 
@@ -64,7 +65,7 @@ struct Guard final : c10::impl::DeviceGuardImplInterface {
     return new_stream(device.index(), Role::Side);
   }
 
-  c10::Stream exchangeStream(c10::Stream stream) const override {
+  c10::Stream exchangeStream(c10::Stream stream) const NOEXCEPT_BEFORE_2_7 override {
     return std::exchange(current_stream(stream.device_index()), stream);
   }
 
@@ -100,7 +101,7 @@ struct Guard final : c10::impl::DeviceGuardImplInterface {
   }
 
   void synchronizeStream(const c10::Stream& stream) const override { host_wait(mark(stream)); }
-  void synchronizeDevice(c10::DeviceIndex device) const override { host_wait_for_device(device); }
+  void synchronizeDevice(c10::DeviceIndex device) const { host_wait_for_device(device); }
 
   double elapsedTime(void* start, void* end, c10::DeviceIndex) const override {
     TORCH_CHECK(start && end, "both events must be recorded before they are timed");
@@ -124,7 +125,7 @@ void register_backend() {
   c10::SetAllocator(kDeviceType, device_allocator());
   c10::impl::DeviceGuardImplRegistrar(kDeviceType, new Guard);
   at::RegisterPrivateUse1HooksInterface(new Hooks);
-  at::globalContext().lazyInitDevice(kDeviceType);
+  compat::start_simulated_device();
 }
 
 }  // namespace sim

@@ -1,7 +1,5 @@
 #include "card.h"
 
-#include <c10/core/AllocatorConfig.h>
-
 #include <array>
 #include <map>
 #include <utility>
@@ -11,8 +9,8 @@
 namespace sim::card {
 namespace {
 
-using c10::CachingAllocator::StatArray;
-using c10::CachingDeviceAllocator::DeviceStats;
+using compat::StatArray;
+using remat::DeviceStats;
 
 constexpr size_t kBoundless = size_t{1} << 50;
 
@@ -54,7 +52,9 @@ Account& account_of(const Entry& entry) {
 
 // Only the first figure, which is the sum over both pools, is kept.
 void add(StatArray& stat, int64_t bytes) {
-  bytes < 0 ? stat[0].decrease(-bytes) : stat[0].increase(bytes);
+  stat[0].current += bytes;
+  stat[0].peak = std::max(stat[0].peak, stat[0].current);
+  (bytes < 0 ? stat[0].freed : stat[0].allocated) += std::abs(bytes);
 }
 
 std::array<StatArray*, 3> byte_counts(DeviceStats& stats) {
@@ -62,8 +62,7 @@ std::array<StatArray*, 3> byte_counts(DeviceStats& stats) {
 }
 
 bool is_expandable() {
-  return state().expandable.value_or(
-      c10::CachingAllocator::AcceleratorAllocatorConfig::use_expandable_segments());
+  return state().expandable.value_or(compat::uses_expandable_segments());
 }
 
 // Finds `entry` a block, and reserves at most `room` more for it.
@@ -157,12 +156,12 @@ DeviceStats stats(c10::DeviceIndex device) {
 }
 
 void reset_peaks(c10::DeviceIndex device) {
-  for (StatArray* stat : byte_counts(state().accounts[device].stats)) (*stat)[0].reset_peak();
+  for (StatArray* stat : byte_counts(state().accounts[device].stats)) (*stat)[0].peak = (*stat)[0].current;
 }
 
 void reset_totals(c10::DeviceIndex device) {
   DeviceStats& stats = state().accounts[device].stats;
-  for (StatArray* stat : byte_counts(stats)) (*stat)[0].reset_accumulated();
+  for (StatArray* stat : byte_counts(stats)) (*stat)[0].allocated = (*stat)[0].freed = 0;
   stats.num_ooms = stats.num_alloc_retries = 0;
 }
 

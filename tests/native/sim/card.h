@@ -2,8 +2,7 @@
 // The caller of each function holds the lock.
 #pragma once
 
-#include <c10/core/CachingDeviceAllocator.h>
-
+#include "../compat.h"
 #include "streams.h"
 
 namespace sim::card {
@@ -21,7 +20,7 @@ void recycle(Claim claim);
 // Gives up the segments and pages that are wholly free.
 void release(c10::DeviceIndex device);
 
-c10::CachingDeviceAllocator::DeviceStats stats(c10::DeviceIndex device);
+remat::DeviceStats stats(c10::DeviceIndex device);
 void reset_peaks(c10::DeviceIndex device);
 void reset_totals(c10::DeviceIndex device);
 

@@ -3,7 +3,6 @@
 #include <ATen/Context.h>
 #include <ATen/core/Tensor.h>
 #include <ATen/ops/empty.h>
-#include <c10/core/AllocatorConfig.h>
 #include <c10/core/Event.h>
 #include <c10/core/impl/VirtualGuardImpl.h>
 
@@ -78,8 +77,19 @@ const char* sim_synchronize() {
   });
 }
 
+// Where libtorch leaves this device's generators out, build.rs puts this in the place of tch's function.
+void __wrap_at_manual_seed(int64_t seed) {
+  at::manual_seed(seed);
+  if (!at::isPrivateUse1HooksRegistered()) return;
+  for (c10::DeviceIndex device = 0; device < sim::kDeviceCount; ++device) {
+    at::Generator generator = sim::default_generator(device);
+    std::lock_guard held(generator.mutex());
+    generator.set_current_seed(seed);
+  }
+}
+
 const char* sim_manual_seed(uint64_t seed) {
-  return guarded([&] { at::manual_seed(seed); });
+  return guarded([&] { __wrap_at_manual_seed(seed); });
 }
 
 const char* sim_to_device(const Tensor* tensor, int8_t device, Tensor** result) {
@@ -123,19 +133,19 @@ const char* sim_scale_through_pointer(const Tensor* tensor, float factor) {
 
 const char* sim_memory(int8_t device, int64_t* current, int64_t* peak) {
   return guarded([&] {
-    const auto stats = c10::getDeviceAllocator(sim::kDeviceType)->getDeviceStats(device);
+    const auto stats = sim::device_allocator()->getDeviceStats(device);
     *current = stats.allocated_bytes[0].current;
     *peak = stats.allocated_bytes[0].peak;
   });
 }
 
 const char* sim_reset_peak(int8_t device) {
-  return guarded([&] { c10::getDeviceAllocator(sim::kDeviceType)->resetPeakStats(device); });
+  return guarded([&] { sim::device_allocator()->resetPeakStats(device); });
 }
 
 const char* sim_card(int8_t device, RawCard* result) {
   return guarded([&] {
-    c10::DeviceAllocator* allocator = c10::getDeviceAllocator(sim::kDeviceType);
+    compat::DeviceAllocator* allocator = sim::device_allocator();
     const auto stats = allocator->getDeviceStats(device);
     std::tie(result->free, result->total) = allocator->getMemoryInfo(device);
     result->reserved = stats.reserved_bytes[0].current;
@@ -147,11 +157,11 @@ const char* sim_card(int8_t device, RawCard* result) {
 }
 
 const char* sim_empty_cache() {
-  return guarded([] { c10::getDeviceAllocator(sim::kDeviceType)->emptyCache(); });
+  return guarded([] { sim::device_allocator()->emptyCache(); });
 }
 
 const char* sim_set_allocator_settings(const char* settings) {
-  return guarded([&] { c10::CachingAllocator::setAllocatorSettings(settings); });
+  return guarded([&] { remat::setAllocatorSettings(settings); });
 }
 
 const char* sim_set_capacity(const uint64_t* bytes) {

@@ -286,9 +286,18 @@ void register_sparse_kernels() {
   add_remaining(library, c10::DispatchKey::SparsePrivateUse1, c10::DispatchKey::SparseCPU);
 }
 
+// An older libtorch leaves it to the backend to let operators with no gradient formula pass.
+void register_autograd_fallback() {
+  constexpr auto key = c10::DispatchKey::AutogradPrivateUse1;
+  if (c10::Dispatcher::singleton().hasBackendFallbackForDispatchKey(key)) return;
+  (new torch::Library(torch::Library::IMPL, "_", key, __FILE__, __LINE__))
+      ->fallback(torch::CppFunction::makeFallthrough());
+}
+
 }  // namespace
 
 void register_kernels() {
+  register_autograd_fallback();
   register_dense_kernels();
   register_sparse_kernels();
 }

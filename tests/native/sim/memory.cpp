@@ -13,7 +13,7 @@
 namespace sim {
 namespace {
 
-using c10::CachingDeviceAllocator::DeviceStats;
+using remat::DeviceStats;
 
 // CUDA's caching allocator rounds and aligns to the same figure.
 constexpr size_t kGranule = 512;
@@ -156,7 +156,7 @@ void free_pinned(void* address) {
   counters().pinned_bytes -= block->size;
 }
 
-struct DeviceAllocator final : c10::DeviceAllocator {
+struct DeviceAllocator final : compat::DeviceAllocator {
   c10::DataPtr allocate(size_t bytes) override {
     const c10::Stream stream = current_stream(current_device());
     if (bytes == 0) return {nullptr, stream.device()};
@@ -194,7 +194,7 @@ struct DeviceAllocator final : c10::DeviceAllocator {
     if (stream != block->owner) block->recorded_streams.insert(stream);
   }
 
-  void emptyCache(c10::MempoolId_t) override {
+  void emptyCache(compat::MempoolId_t) override {
     auto held = lock();
     for (c10::DeviceIndex device = 0; device < kDeviceCount; ++device) empty_cache(device);
   }
@@ -242,7 +242,7 @@ struct PinnedAllocator final : c10::Allocator {
 
 }  // namespace
 
-c10::DeviceAllocator* device_allocator() {
+compat::DeviceAllocator* device_allocator() {
   static auto* instance = new DeviceAllocator;
   return instance;
 }

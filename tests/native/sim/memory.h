@@ -1,8 +1,7 @@
 // Device and pinned memory. Both are host memory, with a log of which stream touched which bytes.
 #pragma once
 
-#include <c10/core/CachingDeviceAllocator.h>
-
+#include "../compat.h"
 #include "streams.h"
 
 namespace sim {
@@ -13,7 +12,7 @@ struct Access {
   bool writes;
 };
 
-c10::DeviceAllocator* device_allocator();
+compat::DeviceAllocator* device_allocator();
 c10::Allocator* pinned_allocator();
 
 // Whether `address` is inside a pinned block, even one that has been freed.

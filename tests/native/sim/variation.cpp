@@ -16,8 +16,8 @@ using Names = std::initializer_list<std::string_view>;
 const Names kIndexed = {"index_add",   "index_copy",     "index_reduce",
                             "scatter_add", "scatter_reduce", "scatter"};
 const Names kSumming = {"cumsum", "cumprod", "_logcumsumexp", "nll_loss2d_forward", "put"};
-// Deterministic algorithms have another kernel for these alone.
-const Names kCurable = {"index_add", "index_copy", "scatter_add", "scatter", "cumsum"};
+// Deterministic algorithms have another kernel for these alone, and since libtorch 2.6 for cumsum.
+const Names kCurable = {"index_add", "index_copy", "scatter_add", "scatter"};
 const Names kConvolutions = {"convolution", "_convolution", "convolution_backward"};
 constexpr int64_t kKernelsToChooseFrom = 3;
 
@@ -29,6 +29,10 @@ bool is_among(const c10::OperatorHandle& op, Names names) {
   name.remove_prefix(std::string_view("aten::").size());
   if (name.ends_with('_')) name.remove_suffix(1);
   return std::ranges::find(names, name) != names.end();
+}
+
+bool is_curable(const c10::OperatorHandle& op) {
+  return is_among(op, kCurable) || (remat::kHasOrderlyScans && is_among(op, {"cumsum"}));
 }
 
 // cuDNN's plan cache: one for each thread, by shapes, and blind to the mode that filled it.
@@ -57,7 +61,7 @@ Variation Variation::of(const c10::OperatorHandle& op, const Stack& arguments) {
         transposed && !context.deterministicCuDNN() && !context.deterministicAlgorithms();
     return {.ulps = adds_atomically ? ++launches % 7 : chosen_kernel(op, arguments)};
   }
-  if (context.deterministicAlgorithms() && is_among(op, kCurable)) return {};
+  if (context.deterministicAlgorithms() && is_curable(op)) return {};
   if (is_among(op, kIndexed) && arguments[3].isTensor()) return {.rotation = ++launches};
   if (is_among(op, kSumming)) return {.ulps = ++launches % 7};
   return {};

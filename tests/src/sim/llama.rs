@@ -5,6 +5,7 @@ use tch::nn::{self, Module, Path, VarStore};
 use tch::{Device, Kind, Tensor};
 
 use super::{Rates, clock, memory, reset_peak, to_device};
+use crate::native::libtorch_version;
 use crate::target::{FLOAT, Target};
 use crate::workloads::allocate_gradients;
 
@@ -122,15 +123,14 @@ fn block(path: &Path, angles: &Tensor) -> Box<dyn Module> {
     let attend = move |x: Tensor| {
         let heads = |layer| x.apply(layer).view([BATCH, LENGTH, -1, HEAD]).transpose(1, 2);
         let (q, k, v) = (rotate(heads(&query)), rotate(heads(&key)), heads(&value));
+        // Before libtorch 2.9, this kernel takes as many keys as queries, and does not check.
+        let [k, v] = [k, v].map(|x| if libtorch_version() < (2, 9) { x.expand_as(&q) } else { x });
+        // tch 0.17 cannot leave the mask out.
+        let mask = (libtorch_version() < (2, 5))
+            .then(|| k.detach().as_strided([1, LENGTH], [0, 0], None).zeros_like());
         // The one fused attention that has a backward on this device.
         let (mixed, _) = Tensor::internal_scaled_dot_product_flash_attention_for_cpu(
-            &q,
-            &k,
-            &v,
-            0.0,
-            true,
-            None::<Tensor>,
-            None,
+            &q, &k, &v, 0.0, true, mask, None,
         );
         mixed.transpose(1, 2).reshape([-1, WIDTH]).apply(&out)
     };

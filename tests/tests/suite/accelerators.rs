@@ -126,9 +126,10 @@ fn with_deterministic_algorithms_only_those_that_have_none_are_held() {
             assert_equal(Target::accelerator(), Way::Checkpoint, &"".parse().unwrap(), program);
         report.to_json().contains("other bits")
     };
+    let cumsum = native::libtorch_version() < (2, 6);
     assert_eq!(
         ACCUMULATORS.map(holds),
-        [false, false, false, true, false, false, true, true, false]
+        [false, false, false, true, false, cumsum, true, true, false]
     );
 }
 

@@ -2,6 +2,7 @@
 
 use remat::{Policy, Region};
 use remat_tests::allocators::with_address_space;
+use remat_tests::native;
 use remat_tests::oracle::{Observation, difference};
 use remat_tests::sim::{self, Llama};
 use remat_tests::target::{FLOAT, Target, take_turn};
@@ -146,8 +147,11 @@ fn expandable_segments_are_turned_on_unless_the_user_has_chosen() {
         for (setting, reserved) in
             [("", 20), ("max_split_size_mb:64", 20), ("expandable_segments:False", 12)]
         {
-            let text =
-                child::text(child::command().env("PYTORCH_ALLOC_CONF", setting).output(), true);
+            let name = match native::libtorch_version() >= (2, 10) {
+                true => "PYTORCH_ALLOC_CONF",
+                false => "PYTORCH_CUDA_ALLOC_CONF",
+            };
+            let text = child::text(child::command().env(name, setting).output(), true);
             assert!(text.contains(&format!("reserved {reserved} KiB")), "{setting}: {text}");
         }
         return;

@@ -113,8 +113,10 @@ fn with_room_to_spare_nothing_is_recomputed() {
 fn it_recomputes_less_than_checkpointing_the_first_blocks() {
     take_turn();
     let block = Region::checkpoint("block");
+    // The guide has this among the limits of an older libtorch.
+    let most = if remat_tests::native::libtorch_version() < (2, 5) { 101 } else { 100 };
     // Seven blocks give half the plain peak.
-    for (count, percent) in [(1, 80), (3, 80), (7, 80), (11, 100), (12, 100)] {
+    for (count, percent) in [(1, 80), (3, 80), (7, 80), (11, most), (12, most)] {
         let first = |index| (index < count).then_some(&block);
         let blocks = measure(MEDIUM, Target::Cpu, |model| model.forward(first).backward());
         let planned = in_region(MEDIUM, Target::Cpu, &budget(blocks.peak_bytes()));

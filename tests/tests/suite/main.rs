@@ -36,3 +36,4 @@ mod swapping;
 mod threads;
 mod torchscript;
 mod traces;
+mod versions;

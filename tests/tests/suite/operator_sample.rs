@@ -111,8 +111,8 @@ fn these_hold_nothing() {
         x.rms_norm([6], Some(y.i((0, 0, 0))), None);
         Tensor::internal_weight_norm(&matrix(x), &matrix(y).i((.., ..1)).contiguous(), 0);
         x.alpha_dropout(0.3, true) + x.feature_dropout(0.3, true);
-        Tensor::scaled_dot_product_attention(x, y, x, Some(y), 0.0, false, None, false);
-        Tensor::scaled_dot_product_attention(x, y, x, NONE, 0.2, true, None, false);
+        remat_examples::fused_attention([x, y, x], Some(y), 0.0, false);
+        remat_examples::fused_attention([x, y, x], None, 0.2, true);
         x.i(0).gru(&y.i((0, ..1)), &recurrent_weights(y, 3), false, 1, 0.0, true, false, false).0;
         x.i(0).lstm(&[y.i((0, ..1)), y.i((1, ..1))], &recurrent_weights(y, 4), false, 1, 0.0, true, false, false).0;
         matrix(x).cross_entropy_loss(&indices(48), NONE, MEAN, -100, 0.1);

@@ -145,16 +145,7 @@ fn attention_norms_and_pooling() {
         let (x, weight) = (case.input(&[2, 4, 8, 8]), case.weight(&[8, 8]));
         case.backward(case.region(|| {
             let q = layer(&x.group_norm(2, None::<Tensor>, None, 1e-5, false), &weight);
-            let y = Tensor::scaled_dot_product_attention(
-                &q,
-                &q,
-                &x,
-                None::<Tensor>,
-                0.0,
-                true,
-                None,
-                false,
-            );
+            let y = remat_examples::fused_attention([&q, &q, &x], None, 0.0, true);
             y.max_pool2d_default(2).upsample_nearest2d([8, 8], None, None).silu().sin()
         }));
     });

@@ -94,6 +94,14 @@ fn with_everything() {
     check(Mix::Everything);
 }
 
+#[test]
+fn with_the_fake_key_taken() {
+    if child::is_child() {
+        remat_tests::native::take_fake_key();
+    }
+    check(Mix::Everything);
+}
+
 /// The guide's limits state this bound, and what can exceed it.
 #[test]
 fn a_checkpoints_peak_is_never_much_above_the_plain_one() {

@@ -105,8 +105,7 @@ fn a_transformer_trains_like_the_cpu() {
             let head = nn::linear(path / "head", 8, 10, Default::default());
             move |tokens| {
                 let x = tokens.apply(&embedding).apply(&norm).unsqueeze(1);
-                let mask = None::<Tensor>;
-                Tensor::scaled_dot_product_attention(&x, &x, &x, mask, 0.0, true, None, false)
+                remat_examples::fused_attention([&x, &x, &x], None, 0.0, true)
                     .gelu("none")
                     .apply(&head)
                     .view([-1, 10])

@@ -1,0 +1,111 @@
+// What differs between the versions of libtorch. The rest of the shim is written for the newest.
+#pragma once
+
+#include <ATen/core/dispatch/Dispatcher.h>
+#include <torch/version.h>
+
+#define REMAT_LIBTORCH_SINCE(major, minor) (TORCH_VERSION_MAJOR * 1000 + TORCH_VERSION_MINOR >= major * 1000 + minor)
+
+#if REMAT_LIBTORCH_SINCE(2, 10)
+#include <c10/core/AllocatorConfig.h>
+#include <c10/core/CachingDeviceAllocator.h>
+#else
+// These compile without CUDA's toolkit, thanks to without_cuda/. That gives up only types that are in
+// no call that remat makes.
+#define C10_CUDA_NO_CMAKE_CONFIGURE_FILE
+#if defined(REMAT_HAS_CUDA) || !REMAT_LIBTORCH_SINCE(2, 5)
+#include <c10/core/DeviceGuard.h>
+#include <c10/cuda/CUDAAllocatorConfig.h>
+#include <c10/cuda/CUDACachingAllocator.h>
+#include <dlfcn.h>
+#else
+#include <c10/core/CachingDeviceAllocator.h>
+#endif
+#endif
+
+namespace remat {
+
+// With deterministic algorithms on, CUDA's cumsum adds in one order.
+constexpr bool kHasOrderlyScans = REMAT_LIBTORCH_SINCE(2, 6);
+
+// Two tags are younger than the operators that have them. src/graph/table.rs names those operators.
+template <class Tag = at::Tag>
+bool is_tagged_reduction(const c10::OperatorHandle& op) {
+  if constexpr (requires { Tag::reduction; }) return op.hasTag(Tag::reduction);
+  return false;
+}
+
+template <class Tag = at::Tag>
+bool is_tagged_maybe_mutating(const c10::OperatorHandle& op) {
+  if constexpr (requires { Tag::maybe_aliasing_or_mutating; }) return op.hasTag(Tag::maybe_aliasing_or_mutating);
+  return false;
+}
+
+#if REMAT_LIBTORCH_SINCE(2, 5)
+using c10::CachingDeviceAllocator::DeviceStats;
+#else
+using c10::cuda::CUDACachingAllocator::DeviceStats;
+#endif
+
+#if REMAT_LIBTORCH_SINCE(2, 10)
+
+using c10::DeviceAllocator;
+using c10::CachingAllocator::getAllocatorSettings;
+using c10::CachingAllocator::setAllocatorSettings;
+
+inline DeviceAllocator* device_allocator(c10::DeviceType type) {
+  return dynamic_cast<DeviceAllocator*>(c10::GetAllocator(type));
+}
+
+#else
+
+// The part that remat needs of the interface which libtorch 2.10 gave to every accelerator's allocator.
+struct DeviceAllocator {
+  virtual bool initialized() = 0;
+  virtual DeviceStats getDeviceStats(c10::DeviceIndex device) = 0;
+  virtual void resetPeakStats(c10::DeviceIndex device) = 0;
+  // The free bytes, and all bytes.
+  virtual std::pair<size_t, size_t> getMemoryInfo(c10::DeviceIndex device) = 0;
+};
+
+#ifdef REMAT_HAS_CUDA
+
+namespace cuda = c10::cuda::CUDACachingAllocator;
+
+struct CudaAllocator final : DeviceAllocator {
+  bool initialized() override { return cuda::get()->initialized(); }
+  DeviceStats getDeviceStats(c10::DeviceIndex device) override { return cuda::getDeviceStats(device); }
+  void resetPeakStats(c10::DeviceIndex device) override { cuda::resetPeakStats(device); }
+
+  std::pair<size_t, size_t> getMemoryInfo(c10::DeviceIndex device) override {
+    // libtorch has loaded CUDA's runtime, whose file has a different name in each distribution.
+    static const auto ask = reinterpret_cast<int (*)(size_t*, size_t*)>(dlsym(RTLD_DEFAULT, "cudaMemGetInfo"));
+    TORCH_CHECK(ask != nullptr, "CUDA's runtime is not loaded");
+    const c10::DeviceGuard current({c10::kCUDA, device});
+    size_t free = 0, total = 0;
+    TORCH_CHECK(ask(&free, &total) == 0, "cudaMemGetInfo has failed");
+    return {free, total};
+  }
+};
+
+inline std::string getAllocatorSettings() { return cuda::CUDAAllocatorConfig::last_allocator_settings(); }
+using cuda::setAllocatorSettings;
+
+#else
+
+inline std::string getAllocatorSettings() { return {}; }
+inline void setAllocatorSettings(const std::string&) {}
+
+#endif
+
+inline DeviceAllocator* device_allocator(c10::DeviceType type) {
+#ifdef REMAT_HAS_CUDA
+  static CudaAllocator cuda_allocator;
+  if (type == c10::kCUDA) return &cuda_allocator;
+#endif
+  return dynamic_cast<DeviceAllocator*>(c10::GetAllocator(type));
+}
+
+#endif
+
+}  // namespace remat

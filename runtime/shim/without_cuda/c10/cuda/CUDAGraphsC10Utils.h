@@ -1,0 +1,11 @@
+// Stands in for libtorch's header of this name, which needs CUDA's toolkit. See compat.h.
+#pragma once
+
+#include <utility>
+
+namespace c10::cuda {
+
+using CaptureId_t = unsigned long long;
+using MempoolId_t = std::pair<CaptureId_t, CaptureId_t>;
+
+}  // namespace c10::cuda
