@@ -4,7 +4,7 @@ use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 use std::hint::black_box;
 
-use remat::{Policy, Region, checkpoint};
+use remat::{Policy, Region, Report, checkpoint};
 use remat_tests::target::{FLOAT, Target};
 use remat_tests::workloads::{TINY, Workload};
 use tch::{Kind, Tensor};
@@ -53,6 +53,9 @@ pub fn run(options: &Options) {
     }
     if options.wants("scaling") {
         scaling(options.seconds / 4.0);
+    }
+    if options.wants("profile") {
+        profiles();
     }
 }
 
@@ -150,5 +153,23 @@ fn scaling(total_seconds: f64) {
         "Ten times the size",
         ["", "times the step", "times the heap after forward"],
         rows.collect(),
+    );
+}
+
+fn profiles() {
+    let row = |operators: usize| {
+        let step = || chain(operators, Tensor::tanh).backward();
+        let mut report = Report::default();
+        let times =
+            [seconds(Target::Cpu, step), seconds(Target::Cpu, || report = remat::profile(step).1)];
+        let [plain, profiled] = times.map(|time| format!("{:.1}", time * 1e6 / operators as f64));
+        let files = [report.to_json(), report.to_svg(), report.to_trace()];
+        let [json, svg, trace] = files.map(|text| (text.len() >> 10).to_string());
+        [operators.to_string(), plain, profiled, json, svg, trace]
+    };
+    print_table(
+        "A profile of a chain of small operators, forward and backward",
+        ["operators", "plain, µs each", "profiled, µs each", "JSON, KiB", "SVG, KiB", "trace, KiB"],
+        [10_000, 100_000, 1_000_000].map(row).into(),
     );
 }
