@@ -18,7 +18,16 @@ impl Call<'_> {
 
     /// The smallest budget that a first call meets.
     pub fn floor(&self, plain_peak: u64) -> u64 {
-        smallest_budget(self, within(0), plain_peak.max(1))
+        let mut floor = smallest_budget(self, within(0), plain_peak.max(1));
+        // A budget can fail by a hair where a far smaller one works.
+        while floor >= 4 && self.added_time(floor / 4 * 3, |_, _| 0.0).is_some() {
+            let lower = smallest_budget(self, within(0), floor / 4 * 3);
+            if lower >= floor {
+                break;
+            }
+            floor = lower;
+        }
+        floor
     }
 
     /// The bytes that a budget below the floor cannot avoid, and the values among them.

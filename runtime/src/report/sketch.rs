@@ -164,7 +164,6 @@ impl<'a> Stretch<'a> {
         share: Share<'_>,
     ) {
         let (step, sequence) = (trace.steps.len(), run.sequence.unwrap_or(0));
-        trace.events.push(Event::Begin(step));
         let uses = self.ledger.runs.uses(run).iter();
         let uses = Vec::from_iter(uses.filter_map(|used| Some((*current.get(&used.entry)?, used))));
         let mut written =
@@ -182,6 +181,14 @@ impl<'a> Stretch<'a> {
             pace.push(self.time(run) / run.cost.own.max(1) as f64);
             op
         });
+        if let Some(op) = op.filter(|_| run.operator.is(Trait::DrawsMask) && self.device.is_cpu()) {
+            // As for floats: bits take a 32nd of the room, and an eighth of the time.
+            let bits_bytes = written.first().map_or(0, |&old| graph[old].bytes / 32);
+            let (cost_from_bits, cost_from_generator) = (run.cost.own / 8, run.cost.own);
+            trace.events.push(Event::Draw(trace.draws.len()));
+            trace.draws.push(Draw { op, bits_bytes, cost_from_bits, cost_from_generator });
+        }
+        trace.events.push(Event::Begin(step));
         let overwritten = Vec::from_iter(written.iter().map(|&old| (entries[old], Some(old))));
         for (entry, old) in overwritten.into_iter().chain(run.results.iter().map(|&it| (it, None)))
         {
@@ -195,16 +202,7 @@ impl<'a> Stretch<'a> {
             trace.events.extend(old.map(|old| Event::LetGo(old, Retention::Drop)));
             trace.events.push(Event::Arrive(value));
         }
-        if let Some(op) = op {
-            if run.operator.is(Trait::DrawsMask) && self.device.is_cpu() {
-                // As for floats: bits take a 32nd of the room, and an eighth of the time.
-                let bits_bytes = written.first().map_or(0, |&old| graph[old].bytes / 32);
-                let (cost_from_bits, cost_from_generator) = (run.cost.own / 8, run.cost.own);
-                trace.events.push(Event::Draw(trace.draws.len()));
-                trace.draws.push(Draw { op, bits_bytes, cost_from_bits, cost_from_generator });
-            }
-            graph.release_op(op, |_| ());
-        }
+        op.into_iter().for_each(|op| graph.release_op(op, |_| ()));
         trace.events.push(Event::End(step));
         trace.steps.push(Launched {
             sequence,
