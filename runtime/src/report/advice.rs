@@ -157,7 +157,10 @@ fn in_chunks(stretch: &Stretch<'_>) -> Option<(Sketch, Chunks)> {
     // Each weight has the sum of the chunks' gradients so far, and one of them has the next sum too.
     let weights = FxHashSet::from_iter(split().filter_map(|run| run.weight));
     let sizes = || weights.iter().map(|&(bytes, _)| bytes);
-    let is_logits = split().any(|run| run.operator.is(Trait::Classifies));
+    // Logits may only happen to be as large as attention's scores, which their loss would not split.
+    let width = |entry: &Entry| entry.form.and_then(|form| census.forms[form].0.last().copied());
+    let widths = FxHashSet::from_iter(made().filter(|entry| is_large(entry)).map(width));
+    let is_logits = widths.len() == 1 && split().any(|run| run.operator.is(Trait::Classifies));
     let chunks = Chunks {
         value: describe(stretch.ledger, made().find(|entry| is_large(entry))?),
         logits_chunk_bytes: is_logits.then_some(4 * most / CHUNKS),

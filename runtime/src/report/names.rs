@@ -12,9 +12,10 @@ use crate::sys::{StorageId, WeakStorage, WeakTensor};
 /// Words that name a layer's own weights, such as `weight_ih_l0`.
 const PARTS: [&str; 6] = ["weight", "bias", "running_mean", "running_var", "gamma", "beta"];
 
+type Named = (Arc<WeakTensor>, Arc<str>);
+
 /// By the address of each weight.
-static NAMED: Mutex<FxHashMap<usize, (WeakTensor, Arc<str>)>> =
-    Mutex::new(FxHashMap::with_hasher(FxBuildHasher));
+static NAMED: Mutex<FxHashMap<usize, Named>> = Mutex::new(FxHashMap::with_hasher(FxBuildHasher));
 static CALLS: AtomicU64 = AtomicU64::new(0);
 
 /// Lets reports name each value's layer after the weights that made it. It keeps no weight alive.
@@ -39,7 +40,7 @@ pub fn name_weights(store: &VarStore) {
     let mut named = lock(&NAMED);
     named.retain(|_, (tensor, _)| tensor.is_alive());
     for (name, tensor) in &variables {
-        let tensor = WeakTensor::new(tensor);
+        let tensor = Arc::new(WeakTensor::new(tensor));
         named.insert(tensor.address(), (tensor, layer_of(name).into()));
     }
     CALLS.fetch_add(1, Ordering::Relaxed);
@@ -67,8 +68,9 @@ impl Names {
     pub fn read_if_newer(seen: &AtomicU64) -> Option<Self> {
         let now = CALLS.load(Ordering::Relaxed);
         (seen.swap(now, Ordering::Relaxed) != now).then(|| {
-            let named = lock(&NAMED);
-            let alive = named.values().filter_map(|(tensor, name)| Some((tensor.storage()?, name)));
+            // In Python, a reference to a tensor can need the GIL, so none is taken under the lock.
+            let named = Vec::from_iter(lock(&NAMED).values().cloned());
+            let alive = named.iter().filter_map(|(tensor, name)| Some((tensor.storage()?, name)));
             let mut alive = Vec::from_iter(alive);
             alive.sort_by(|a, b| b.1.cmp(a.1));
             let layers =

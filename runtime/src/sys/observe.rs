@@ -31,6 +31,8 @@ pub(crate) struct WeakTensor(*mut ffi::WeakTensor);
 
 // SAFETY: libtorch's reference counts are atomic.
 unsafe impl Send for WeakTensor {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for WeakTensor {}
 
 impl WeakTensor {
     pub fn new(tensor: &Tensor) -> Self {

@@ -138,6 +138,15 @@ fn only_a_cross_entropy_is_sent_to_the_chunked_loss() {
     let step = || x.matmul(&weight).log_softmax(-1, None).square().sum(None).backward();
     let text = remat::profile(step).1.to_string();
     assert!(text.contains("use remat::checkpoint_chunks"), "{text}");
+
+    let labels = Tensor::zeros([1024], (Kind::Int64, Device::Cpu));
+    let step = || {
+        let as_large = x.repeat([2, 1]).matmul(&weight.narrow(1, 0, 512)).softmax(-1, None);
+        (x.matmul(&weight).cross_entropy_for_logits(&labels) + as_large.square().sum(None))
+            .backward();
+    };
+    let text = remat::profile(step).1.to_string();
+    assert!(text.contains("use remat::checkpoint_chunks"), "{text}");
 }
 
 #[test]
