@@ -10,6 +10,7 @@ use libtorch::Libtorch;
 
 const SOURCES: &[&str] = &[
     "allocators",
+    "hazards",
     "helpers",
     "sim/backend",
     "sim/card",

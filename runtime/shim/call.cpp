@@ -1,11 +1,6 @@
 // Captures an operator call and runs it again.
 #include "retry.h"
 
-#include <ATen/Context.h>
-#include <ATen/Parallel.h>
-#include <ATen/autocast_mode.h>
-#include <c10/core/GradMode.h>
-#include <c10/util/ScopeExit.h>
 #include <c10/util/hash.h>
 
 namespace remat {
@@ -15,16 +10,12 @@ namespace {
 // The part of a storage that is held begins at a multiple of this, so a view of an input moves by one.
 constexpr int64_t kAlignment = 256;
 
-bool has_own_autocast(c10::DeviceType device) {
-  return device != c10::DeviceType::CPU && at::autocast::is_autocast_available(device);
-}
-
 uint64_t hash_geometry(c10::ArrayRef<c10::IValue> results) {
   size_t hash = 0;
   auto add = [&](int64_t number) { hash = c10::hash_combine(hash, static_cast<size_t>(number)); };
   for (const c10::IValue& result : results) {
     for_each_tensor(result, [&](const at::Tensor& tensor, int32_t) {
-      if (!tensor.has_storage()) return;
+      if (!is_usual(*tensor.unsafeGetTensorImpl())) return;
       for (int64_t size : tensor.sizes()) add(size);
       for (int64_t stride : tensor.strides()) add(stride);
       add(tensor.storage_offset() * tensor.itemsize() % kAlignment);
@@ -45,39 +36,6 @@ void place(c10::IValue& argument, int32_t element, bool first_of_list, at::Tenso
 }
 
 }  // namespace
-
-Ambient Ambient::current(c10::DeviceType device) {
-  const at::Context& context = at::globalContext();
-  return {
-      c10::impl::tls_local_dispatch_key_set(),
-      at::get_num_threads(),
-      at::autocast::get_autocast_dtype(at::kCPU),
-      has_own_autocast(device) ? at::autocast::get_autocast_dtype(device) : at::ScalarType::Undefined,
-      c10::GradMode::is_enabled(),
-      context.userEnabledCuDNN(),
-      context.benchmarkCuDNN(),
-      context.deterministicCuDNN(),
-      context.userEnabledMkldnn(),
-      context.deterministicAlgorithms(),
-  };
-}
-
-void Ambient::restore(const Ambient& present, c10::DeviceType device) const {
-  c10::impl::_force_tls_local_dispatch_key_set(keys);
-  if (present.grad_mode != grad_mode) c10::GradMode::set_enabled(grad_mode);
-  if (present.cpu_autocast != cpu_autocast) at::autocast::set_autocast_dtype(at::kCPU, cpu_autocast);
-  if (present.device_autocast != device_autocast) at::autocast::set_autocast_dtype(device, device_autocast);
-  // The rest belongs to the whole process.
-  at::Context& context = at::globalContext();
-  if (present.threads != threads) at::set_num_threads(threads);
-  if (present.cudnn != cudnn) context.setUserEnabledCuDNN(cudnn);
-  if (present.cudnn_benchmark != cudnn_benchmark) context.setBenchmarkCuDNN(cudnn_benchmark);
-  if (present.cudnn_deterministic != cudnn_deterministic) context.setDeterministicCuDNN(cudnn_deterministic);
-  if (present.mkldnn != mkldnn) context.setUserEnabledMkldnn(mkldnn);
-  if (present.deterministic != deterministic) {
-    context.setDeterministicAlgorithms(deterministic, context.deterministicAlgorithmsWarnOnly());
-  }
-}
 
 Call::Call(const c10::OperatorHandle& op, c10::DispatchKeySet keys, c10::ArrayRef<c10::IValue> arguments,
            c10::Device device)
@@ -110,12 +68,13 @@ void Call::note_results(c10::ArrayRef<c10::IValue> results, std::unique_ptr<Draw
   draw_ = std::move(draw);
 }
 
-void Call::replay(const Placed* inputs, std::span<StorageImpl*> outputs) const {
+void Call::replay(const Placed* inputs, std::span<StorageImpl*> outputs, const Inspector* inspector) const {
   torch::jit::Stack stack;
   // Room for a generator, or for more results than arguments.
   stack.reserve(arguments_.size() + 2);
   stack.assign(arguments_.begin(), arguments_.end());
   std::vector<at::Tensor> parts;
+  c10::SmallVector<at::Tensor, 4> inspected;
   int last_argument = -1;
   for (size_t index = 0; index < inputs_.size(); ++index) {
     const Input& input = inputs_[index];
@@ -124,6 +83,7 @@ void Call::replay(const Placed* inputs, std::span<StorageImpl*> outputs) const {
             ? share(inputs[index].storage)
             : c10::Storage(c10::Storage::use_byte_size_t(), 0, c10::DataPtr(nullptr, input.geometry.device)),
         inputs[index].shift);
+    if (inspector != nullptr) inspected.push_back(tensor);
     if (input.is_part) {
       parts.push_back(std::move(tensor));
       if (!input.assembly) continue;
@@ -134,28 +94,24 @@ void Call::replay(const Placed* inputs, std::span<StorageImpl*> outputs) const {
     place(stack[input.argument], input.element, first_of_list, std::move(tensor));
   }
 
-  const Ambient present = Ambient::current(device_);
-  const bool caching = at::autocast::is_autocast_cache_enabled();
-  const auto restore = c10::make_scope_exit([&, was_replaying = replaying] {
-    replaying = was_replaying;
-    at::autocast::set_autocast_cache_enabled(caching);
-    guarded([&] { present.restore(ambient_, device_); });
-  });
-  replaying = true;
-  at::autocast::set_autocast_cache_enabled(false);
-  ambient_.restore(present, device_);
-  const Sample sample(inputs_.empty() ? at::kCPU : inputs_[0].geometry.device);
-  if (draw_) {
-    draw_->replay(op_, keys_, stack);
-  } else {
-    op_.redispatchBoxed(keys_, &stack);
+  {
+    const Replaying as_in_forward(ambient_, device_);
+    const Sample sample(inputs_.empty() ? at::kCPU : inputs_[0].geometry.device);
+    draw_ ? draw_->replay(op_, keys_, stack) : op_.redispatchBoxed(keys_, &stack);
   }
 
   TORCH_CHECK(hash_geometry(stack) == result_geometry_, "its result has another shape or layout than in forward");
+  const auto show = [&](bool is_result, size_t index, const at::Tensor& tensor) {
+    const TensorFacts facts = facts_of(*tensor.unsafeGetTensorImpl(), 0);
+    inspector->visit(inspector->context, is_result, index, &facts);
+  };
+  for (size_t index = 0; index < inspected.size(); ++index) show(false, index, inspected[index]);
   size_t next = 0;
   for (const c10::IValue& result : stack) {
     for_each_tensor(result, [&](const at::Tensor& tensor, int32_t) {
-      if (next < outputs.size()) outputs[next++] = tensor.has_storage() ? give(tensor.storage()) : nullptr;
+      if (inspector != nullptr) show(true, next, tensor);
+      if (next < outputs.size()) outputs[next] = tensor.has_storage() ? give(tensor.storage()) : nullptr;
+      ++next;
     });
   }
 }
@@ -165,9 +121,11 @@ extern "C" {
 void remat_call_retain(Call* call) { c10::raw::intrusive_ptr::incref(call); }
 void remat_call_release(Call* call) { c10::raw::intrusive_ptr::decref(call); }
 size_t remat_call_input_count(const Call* call) { return call->input_count(); }
+const Settings* remat_call_settings(const Call* call) { return call->settings(); }
 
-bool remat_call_replay(const Call* call, const Placed* inputs, StorageImpl** outputs, size_t output_count) {
-  return guarded([&] { call->replay(inputs, {outputs, output_count}); });
+bool remat_call_replay(const Call* call, const Placed* inputs, StorageImpl** outputs, size_t output_count,
+                       const Inspector* inspector) {
+  return guarded([&] { call->replay(inputs, {outputs, output_count}, inspector); });
 }
 
 }  // extern "C"

@@ -6,6 +6,7 @@
 #include <span>
 
 #include "parts.h"
+#include "settings.h"
 
 namespace remat {
 
@@ -48,17 +49,12 @@ class Draw {
   GeneratorState before_;
 };
 
-// The state outside an operator's arguments that can change its result.
-struct Ambient {
-  c10::impl::LocalDispatchKeySet keys;
-  int threads;
-  at::ScalarType cpu_autocast, device_autocast;
-  bool grad_mode, cudnn, cudnn_benchmark, cudnn_deterministic, mkldnn, deterministic;
-
-  static Ambient current(c10::DeviceType device);
-  // Sets only what differs from `present`.
-  void restore(const Ambient& present, c10::DeviceType device) const;
+// Is shown each input of a replay once it has run, and then each result.
+struct Inspector {
+  void* context;
+  void (*visit)(void* context, bool is_result, size_t index, const TensorFacts*);
 };
+REMAT_LAYOUT(Inspector, 16, visit, 8);
 
 class Call : public c10::intrusive_ptr_target {
  public:
@@ -66,8 +62,9 @@ class Call : public c10::intrusive_ptr_target {
        c10::Device device);
   void note_results(c10::ArrayRef<c10::IValue> results, std::unique_ptr<Draw> draw);
   // A null input stands for a tensor of which the operator reads only the geometry.
-  void replay(const Placed* inputs, std::span<StorageImpl*> outputs) const;
+  void replay(const Placed* inputs, std::span<StorageImpl*> outputs, const Inspector* inspector) const;
   size_t input_count() const { return inputs_.size(); }
+  const Settings* settings() const { return ambient_.settings; }
 
  private:
   struct Input {
@@ -92,8 +89,5 @@ class Call : public c10::intrusive_ptr_target {
   std::unique_ptr<Draw> draw_;
   uint64_t result_geometry_ = 0;
 };
-
-// While true, autograd saves tensors on this thread as it does without remat.
-inline thread_local bool replaying = false;
 
 }  // namespace remat

@@ -72,10 +72,12 @@ void record(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit:
   Invocation call{{}, op, below, *stack, stack->size() - op.schema().arguments().size()};
 
   std::optional<c10::Device> device;
+  bool is_traced = below.has_backend(c10::BackendComponent::MetaBit);
   const auto arguments = call.values();
   for (size_t index = 0; index < arguments.size(); ++index) {
     if (arguments[index].isDevice()) device = arguments[index].toDevice();
     for_each_tensor(arguments[index], [&](const at::Tensor& tensor, int32_t) {
+      if ((is_traced |= is_abstract(*tensor.unsafeGetTensorImpl()))) return;
       const auto add = [&](const at::Tensor& part) {
         call.tensors.push_back(part);
         call.inputs.push_back(facts_of(*part.unsafeGetTensorImpl(), index));
@@ -85,6 +87,8 @@ void record(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit:
       if (!device && !tensor.is_cpu()) device = tensor.device();
     });
   }
+  // It makes no value, and the watch sees any write.
+  if (is_traced || (device && device->is_meta())) return op.redispatchBoxed(below, stack);
   call.operands.inputs = call.inputs.data();
   call.operands.input_count = call.inputs.size();
   call.operands.stream.device = Device::of(device.value_or(at::kCPU));
@@ -108,7 +112,7 @@ void run(Invocation& call, Call* captured, const Randomness* randomness) {
     }
   };
   {
-    Mute mute(call.inputs);
+    Mute mute(call.op, call.inputs);
     std::optional<Sample> sample;
     if (call.retry) sample.emplace(device);
     call.retry && call.retry->is_allowed ? run_with_retries(*call.retry, call.stack, call.base, device, once) : once();

@@ -1,7 +1,7 @@
 // The autograd engine, changed only to hand Rust the saved tensors and the ends of each backward.
 #include <ATen/SavedTensorHooks.h>
+#include <c10/core/impl/TorchDispatchModeTLS.h>
 #include <c10/util/FunctionRef.h>
-#include <c10/util/ScopeExit.h>
 #include <dlfcn.h>
 #include <torch/csrc/autograd/engine.h>
 #include <torch/csrc/autograd/functions/accumulate_grad.h>
@@ -12,6 +12,7 @@
 #include "errand.h"
 #include "graft.h"
 #include "python.h"
+#include "saved_input.h"
 
 namespace remat {
 
@@ -40,6 +41,12 @@ bool is_parameter(const at::Tensor& tensor) {
 
 namespace {
 
+// libtorch's own formulas only read what was saved. A fused kernel may write its gradient over it.
+bool may_write_to_saved() {
+  const auto node = autograd::get_current_node();
+  return !node || !std::string_view(typeid(*node).name()).starts_with("N5torch8autograd9generated");
+}
+
 // Gives back what autograd's own saving would. That includes its check for changes in place, which
 // hooks turn off, and following an input whose data is replaced by set_data.
 class Hooks final : public autograd::SavedVariableHooks {
@@ -56,7 +63,7 @@ class Hooks final : public autograd::SavedVariableHooks {
     version_ = counter_.current_version();
     const autograd::Node* origin = autograd::impl::grad_fn_unsafe(tensor);
     // Autograd follows an operator's inputs, but takes a snapshot of its outputs.
-    if (origin == nullptr || origin->sequence_nr() != sequence) input_ = tensor.getIntrusivePtr();
+    if (origin == nullptr || origin->sequence_nr() != sequence) input_.emplace(tensor);
     if (saved.facts.storage == nullptr) {
       unusual_ = tensor.tensor_data();
     } else {
@@ -68,13 +75,13 @@ class Hooks final : public autograd::SavedVariableHooks {
 
   at::Tensor call_unpack_hook() override {
     const bool changed = counter_.current_version() != version_;
-    const auto input = changed ? decltype(input_.lock())() : input_.lock();
+    const auto input = changed || !input_ ? decltype(input_->lock())() : input_->lock();
     if (input && (!geometry_ || !input->has_storage() || Geometry(*input) != *geometry_)) {
       return at::Tensor(input).tensor_data();
     }
     if (!changed && !geometry_) return unusual_;
-    const auto [storage, shift] =
-        handlers.unpack(pack_, changed, input ? input->unsafe_storage().unsafeGetStorageImpl() : nullptr);
+    StorageImpl* present = input ? input->unsafe_storage().unsafeGetStorageImpl() : nullptr;
+    const auto [storage, shift] = handlers.unpack(pack_, changed, present, may_write_to_saved());
     if (storage == nullptr) {
       if (const auto node = autograd::get_current_node()) last_error() += " (needed by " + node->name() + ")";
       throw_last_error();
@@ -85,12 +92,10 @@ class Hooks final : public autograd::SavedVariableHooks {
   }
 
  private:
-  using WeakTensor = c10::weak_intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>;
-
   void* pack_ = nullptr;
   std::optional<Geometry> geometry_;
   at::Tensor unusual_;
-  WeakTensor input_{c10::intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>()};
+  std::optional<SavedInput> input_;
   c10::VariableVersion counter_{c10::VariableVersion::DISABLED};
   uint32_t version_ = 0;
 };
@@ -102,6 +107,8 @@ using Task = std::shared_ptr<autograd::GraphTask>;
 // `given` are the program's own hooks. Those may count or change what is saved, so they always get it.
 SavedHooks choose_hooks(SavedHooks given) {
   if (replaying) return nullptr;
+  // A compiler traces with fake tensors, and what it sees saved ends up in its graph.
+  if (c10::impl::TorchDispatchModeTLS::get_mode(c10::impl::TorchDispatchModeKey::FAKE)) return given;
   if (!handlers.wants_saved()) return given;
   if (given) return without_early_stop(std::move(given));
   // torch.func turns hooks off.
@@ -111,9 +118,16 @@ SavedHooks choose_hooks(SavedHooks given) {
 Future run_pass(const Task& task, c10::function_ref<Future()> run) {
   const Pass pass{*task};
   handlers.pass_begins(task->id_, &pass);
-  const auto end = c10::make_scope_exit([&] { handlers.pass_ends(task->id_); });
-  const TakesErrands waiter(*task);
-  return run();
+  Future result;
+  try {
+    const TakesErrands waiter(*task);
+    result = run();
+  } catch (...) {
+    handlers.pass_ends(task->id_);
+    throw;
+  }
+  if (!handlers.pass_ends(task->id_) && !result->hasError()) throw_last_error();
+  return result;
 }
 
 class Engine final : public autograd::Engine {
@@ -183,6 +197,7 @@ bool remat_install(const Handlers* given) {
     TORCH_CHECK(is_python_engine(present) || &present == &autograd::Engine::get_base_engine(),
                 "another autograd engine is installed");
     install_recorder();
+    SavedInput::install();
     if (!is_python_engine(present)) autograd::set_default_engine_stub(&Engine::get);
   });
 }

@@ -26,6 +26,17 @@ class Graft {
     return reinterpret_cast<Result (*)(Base*, Arguments...)>(original_[index_of(method)]);
   }
 
+  // The same two, for a const method.
+  template <class Result, class... Arguments>
+  void replace(Result (Base::*method)(Arguments...) const, Result (*function)(const Base*, Arguments...)) {
+    copy_[kHeader + index_of(method)] = reinterpret_cast<void*>(function);
+  }
+
+  template <class Result, class... Arguments>
+  auto original(Result (Base::*method)(Arguments...) const) const {
+    return reinterpret_cast<Result (*)(const Base*, Arguments...)>(original_[index_of(method)]);
+  }
+
   bool is_on(const Base& object) const { return table_of(object) == &copy_[kHeader]; }
   void put_on(Base& object) const {
     __atomic_store_n(reinterpret_cast<void* const**>(&object), &copy_[kHeader], __ATOMIC_RELEASE);

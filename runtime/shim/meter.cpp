@@ -134,12 +134,17 @@ Reading remat_gauge_read(Device device) {
   return {now, std::max(now, recent_peak(device).bytes.exchange(now))};
 }
 
-uint64_t remat_accelerator_failed_allocations(Device device) {
-  uint64_t count = 0;
+// False if its allocator keeps no count.
+bool remat_accelerator_failed_allocations(Device device, uint64_t* count) {
+  bool is_counted = false;
   guarded([&] {
-    if (DeviceAllocator* allocator = started_allocator(device)) count = allocator->getDeviceStats(device.index).num_ooms;
+    DeviceAllocator* allocator = started_allocator(device);
+    static const bool is_asynchronous = getAllocatorSettings().find("cudaMallocAsync") != std::string::npos;
+    if (allocator == nullptr || is_asynchronous) return;
+    *count = allocator->getDeviceStats(device.index).num_ooms;
+    is_counted = true;
   });
-  return count;
+  return is_counted;
 }
 
 size_t remat_device_name(Device device, char* text, size_t room) { return device.get().str().copy(text, room); }

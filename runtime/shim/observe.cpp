@@ -35,8 +35,6 @@ bool remat_event_seconds_between(const c10::Event* start, const c10::Event* end,
   });
 }
 
-using WeakTensor = c10::weak_intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>;
-
 WeakTensor* remat_weak_tensor(const at::Tensor* tensor) { return new WeakTensor(tensor->getIntrusivePtr()); }
 void remat_weak_tensor_release(WeakTensor* tensor) { delete tensor; }
 bool remat_weak_tensor_is_alive(const WeakTensor* tensor) { return !tensor->expired(); }

@@ -89,7 +89,6 @@ SavedHooks without_early_stop(SavedHooks hooks) {
 
 extern "C" {
 
-bool remat_is_in_python() { return is_in_python; }
 bool remat_python_has_saved_hooks() { return is_in_python && !at::SavedTensorDefaultHooks::get_tls_state().stack.empty(); }
 
 // Returns what remat_python_retake needs, or null if this thread does not have the GIL.

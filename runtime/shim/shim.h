@@ -17,6 +17,7 @@
 namespace remat {
 
 using c10::StorageImpl;
+using WeakTensor = c10::weak_intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>;
 
 // Lies below autocast and autograd, so the recorder sees the operators that really run.
 c10::DispatchKey record_key();
@@ -83,11 +84,11 @@ struct Handlers {
   bool (*record)(const void* description, Invocation*);
   bool (*wants_saved)();
   void* (*pack)(const Saved*);
-  Placed (*unpack)(void* pack, bool changed, StorageImpl* present);
+  Placed (*unpack)(void* pack, bool changed, StorageImpl* present, bool may_write);
   void (*release)(void* pack);
-  void (*before_write)(StorageImpl*);
+  void (*before_write)(StorageImpl*, bool is_on_current_stream);
   void (*pass_begins)(uint64_t id, const Pass*);
-  void (*pass_ends)(uint64_t id);
+  bool (*pass_ends)(uint64_t id);
   // Reads the last error. If it frees nothing, it replaces that with what holds the memory.
   Relief (*out_of_memory)(Device);
 };
@@ -160,6 +161,13 @@ struct Geometry {
   bool operator==(const Geometry&) const = default;
 };
 
+// Whether it has sizes and no data, as in a tracer or on the meta device.
+inline bool is_abstract(const c10::TensorImpl& tensor) {
+  return tensor.has_symbolic_sizes_strides() || tensor.key_set().has_backend(c10::BackendComponent::MetaBit);
+}
+
+// Whether it is a strided view of a storage, and no more.
+bool is_usual(const c10::TensorImpl& tensor);
 TensorFacts facts_of(const c10::TensorImpl& tensor, size_t argument);
 
 inline c10::Storage share(StorageImpl* storage) {
@@ -187,14 +195,21 @@ void tripped(StorageImpl* storage);
 // Throws unless that works in this process.
 void check_watch();
 
+// From now on, remat_storage_is_resized_since knows of this storage. Giving it its own allocator ends that.
+void note_resizes(StorageImpl& storage);
+c10::Allocator* own_allocator(const StorageImpl& storage);
+
 // While it lives, this thread's mutable pointers to the muted inputs go unreported.
 class Mute {
  public:
-  explicit Mute(c10::ArrayRef<TensorFacts> inputs);
+  Mute(const c10::OperatorHandle& op, c10::ArrayRef<TensorFacts> inputs);
   ~Mute();
   static bool covers(StorageImpl* storage);
+  // Whether this thread is in one of libtorch's own operators, which use the current stream.
+  static bool is_in_aten();
 
  private:
+  const c10::OperatorHandle& op_;
   c10::ArrayRef<TensorFacts> inputs_;
   c10::SmallVector<StorageImpl*, 4> tripped_;
   Mute* outer_;

@@ -1,13 +1,12 @@
 // Storages: references, windows, allocation and byte copies.
 #include <ATen/Context.h>
-#include <ATen/ops/cat.h>
 #include <ATen/ops/empty.h>
 #include <ATen/quantized/QTensorImpl.h>
 #include <ATen/quantized/Quantizer.h>
 
 #include <cstring>
 
-#include "shim.h"
+#include "runs.h"
 
 namespace remat {
 
@@ -28,14 +27,6 @@ constexpr c10::DispatchKeySet kUnusualKeys({
 
 void release_whole(void* whole) { c10::raw::intrusive_ptr::decref(static_cast<StorageImpl*>(whole)); }
 
-at::Tensor bytes_of(StorageImpl* storage, size_t offset, size_t bytes) {
-  const auto key = c10::computeDispatchKey(at::kByte, at::kStrided, storage->device());
-  auto tensor = at::detail::make_tensor<c10::TensorImpl>(
-      window(share(storage), offset, bytes), c10::DispatchKeySet(key), caffe2::TypeMeta::Make<uint8_t>());
-  tensor.unsafeGetTensorImpl()->set_sizes_contiguous({static_cast<int64_t>(bytes)});
-  return tensor;
-}
-
 at::QuantizerPtr quantizer_of(const c10::TensorImpl& tensor) {
   at::QuantizerPtr quantizer = const_cast<at::QTensorImpl&>(static_cast<const at::QTensorImpl&>(tensor)).quantizer();
   const auto scheme = quantizer->qscheme();
@@ -49,11 +40,28 @@ at::QuantizerPtr quantizer_of(const c10::TensorImpl& tensor) {
 
 }  // namespace
 
-// One dimension of a part of a storage.
-struct Step {
-  uint64_t count, bytes;
-};
-REMAT_LAYOUT(Step, 16, bytes, 8);
+at::Tensor bytes_of(StorageImpl* storage, size_t offset, size_t bytes) {
+  const auto key = c10::computeDispatchKey(at::kByte, at::kStrided, storage->device());
+  auto tensor = at::detail::make_tensor<c10::TensorImpl>(
+      window(share(storage), offset, bytes), c10::DispatchKeySet(key), caffe2::TypeMeta::Make<uint8_t>());
+  tensor.unsafeGetTensorImpl()->set_sizes_contiguous({static_cast<int64_t>(bytes)});
+  return tensor;
+}
+
+at::Tensor Runs::words_of(StorageImpl* storage, uint64_t beside) const {
+  uint64_t alignment = start | run | beside | 8;
+  for (const Step& step : steps()) alignment |= step.bytes;
+  const int64_t word = alignment & -alignment;
+  const auto type = word == 8 ? at::kLong : word == 4 ? at::kInt : word == 2 ? at::kShort : at::kByte;
+  c10::DimVector sizes, strides;
+  for (const Step& step : steps()) {
+    sizes.push_back(step.count);
+    strides.push_back(step.bytes / word);
+  }
+  sizes.push_back(run / word);
+  strides.push_back(1);
+  return bytes_of(storage, start, span()).view(type).as_strided(sizes, strides);
+}
 
 Geometry::Geometry(const c10::TensorImpl& tensor)
     : offset(tensor.storage_offset()), keys(tensor.key_set()), dtype(tensor.dtype()), device(tensor.device()) {
@@ -74,11 +82,15 @@ at::Tensor Geometry::over(c10::Storage storage, uint64_t shift) const {
   return tensor;
 }
 
+bool is_usual(const c10::TensorImpl& tensor) {
+  return !tensor.key_set().has_any(kUnusualKeys) && !is_abstract(tensor) && tensor.has_storage() && !tensor.is_meta();
+}
+
 TensorFacts facts_of(const c10::TensorImpl& tensor, size_t argument) {
   TensorFacts facts{};
   facts.argument = static_cast<uint16_t>(argument);
   facts.device = Device::of(tensor.device());
-  if (tensor.key_set().has_any(kUnusualKeys) || !tensor.has_storage() || tensor.is_meta()) return facts;
+  if (!is_usual(tensor)) return facts;
   const auto sizes = tensor.sizes();
   facts.storage = tensor.unsafe_storage().unsafeGetStorageImpl();
   facts.storage_bytes = facts.storage->nbytes();
@@ -127,26 +139,9 @@ bool remat_storage_is_pinned(const StorageImpl* storage) {
     if (!storage->device().is_cpu() || (pinned = at::globalContext().isPinnedPtr(storage->data()))) return;
     // libtorch 2.4 asks only CUDA.
     pinned = !REMAT_LIBTORCH_SINCE(2, 5) && at::isPrivateUse1HooksRegistered() &&
-             whole_of(*storage).allocator() == at::detail::getPrivateUse1Hooks().getPinnedMemoryAllocator();
+             own_allocator(whole_of(*storage)) == at::detail::getPrivateUse1Hooks().getPinnedMemoryAllocator();
   });
   return pinned;
-}
-
-// A few hundred bytes on the storage's device that depend on rows from all over it. The host does
-// not wait. Sums of integers are the same in any order.
-StorageImpl* remat_storage_fingerprint(StorageImpl* storage) {
-  constexpr int64_t kRowBytes = 512, kMostRows = 8192;
-  StorageImpl* fingerprint = nullptr;
-  guarded([&] {
-    Unobserved unobserved;
-    const int64_t bytes = storage->nbytes(), rows = bytes / kRowBytes;
-    const at::Tensor all = bytes_of(storage, 0, bytes);
-    const at::Tensor words = all.narrow(0, 0, rows * kRowBytes).view(at::kLong).view({rows, kRowBytes / 8});
-    at::Tensor sums = words.slice(0, 0, rows, rows / kMostRows + 1).sum(0).view(at::kByte);
-    if (bytes % kRowBytes != 0) sums = at::cat({sums, all.slice(0, rows * kRowBytes)});
-    fingerprint = give(sums.storage());
-  });
-  return fingerprint;
 }
 
 void remat_tensor_facts(const at::Tensor* tensor, TensorFacts* facts) {
@@ -170,27 +165,11 @@ StorageImpl* remat_storage_window(StorageImpl* whole, uint64_t offset, uint64_t 
 }
 
 // Copies between runs of bytes that are spread over one storage, and side by side in another.
-bool remat_storage_copy_runs(StorageImpl* spread, uint64_t start, const Step* steps, size_t rank, uint64_t run,
-                             StorageImpl* packed, uint64_t at, bool packs) {
+bool remat_storage_copy_runs(StorageImpl* spread, const Runs* runs, StorageImpl* packed, uint64_t at, bool packs) {
   return guarded([&] {
     Unobserved unobserved;
-    uint64_t alignment = start | run | at | 8, span = run, bytes = run;
-    for (const Step& step : c10::ArrayRef(steps, rank)) {
-      alignment |= step.bytes;
-      span += (step.count - 1) * step.bytes;
-      bytes *= step.count;
-    }
-    const int64_t word = alignment & -alignment;
-    const auto type = word == 8 ? at::kLong : word == 4 ? at::kInt : word == 2 ? at::kShort : at::kByte;
-    c10::DimVector sizes, strides;
-    for (const Step& step : c10::ArrayRef(steps, rank)) {
-      sizes.push_back(step.count);
-      strides.push_back(step.bytes / word);
-    }
-    sizes.push_back(run / word);
-    strides.push_back(1);
-    const at::Tensor apart = bytes_of(spread, start, span).view(type).as_strided(sizes, strides);
-    const at::Tensor together = bytes_of(packed, at, bytes).view(type).view(sizes);
+    const at::Tensor apart = runs->words_of(spread, at);
+    const at::Tensor together = bytes_of(packed, at, apart.nbytes()).view(apart.scalar_type()).view(apart.sizes());
     packs ? together.copy_(apart) : apart.copy_(together);
   });
 }

@@ -1,4 +1,5 @@
 // The watch: one call into Rust just before anyone gets a mutable pointer to a storage.
+#include <ATen/MapAllocator.h>
 #include <ATen/ops/empty.h>
 
 #include "shim.h"
@@ -12,7 +13,9 @@ thread_local Mute* innermost_mute = nullptr;
 }  // namespace
 
 void tripped(StorageImpl* storage) {
-  if (!Mute::covers(storage)) handlers.before_write(storage);
+  if (Mute::covers(storage)) return;
+  handlers.before_write(storage, Mute::is_in_aten());
+  storage->set_allocator(own_allocator(*storage));
 }
 
 void check_watch() {
@@ -26,12 +29,19 @@ void check_watch() {
 }
 
 bool is_borrowed(const StorageImpl& storage) {
+  StorageImpl& whole = const_cast<StorageImpl&>(whole_of(storage));
   // Both Tensor.numpy and from_numpy leave this mark.
-  const bool may_have_array = is_in_python && storage.device().is_cpu() && !whole_of(storage).resizable();
-  return (may_have_array || storage.data_ptr().get_context() == nullptr) && storage.nbytes() > 0;
+  const bool may_have_array = is_in_python && storage.device().is_cpu() && !whole.resizable();
+  const auto is_shared = [&] {
+    const at::MapAllocator* map = at::MapAllocator::fromDataPtr(whole.data_ptr());
+    return map != nullptr && (map->flags() & (at::ALLOCATOR_MAPPED_SHARED | at::ALLOCATOR_MAPPED_SHAREDMEM)) != 0;
+  };
+  const bool has_other_process = whole.received_cuda() || (!whole.resizable() && is_shared());
+  return (may_have_array || has_other_process || storage.data_ptr().get_context() == nullptr) && storage.nbytes() > 0;
 }
 
-Mute::Mute(c10::ArrayRef<TensorFacts> inputs) : inputs_(inputs), outer_(std::exchange(innermost_mute, this)) {}
+Mute::Mute(const c10::OperatorHandle& op, c10::ArrayRef<TensorFacts> inputs)
+    : op_(op), inputs_(inputs), outer_(std::exchange(innermost_mute, this)) {}
 
 Mute::~Mute() {
   innermost_mute = outer_;
@@ -49,10 +59,20 @@ bool Mute::covers(StorageImpl* storage) {
   return false;
 }
 
+bool Mute::is_in_aten() { return innermost_mute != nullptr && innermost_mute->op_.schema().name().starts_with("aten::"); }
+
 extern "C" {
 
-void remat_watch_arm(StorageImpl* storage) { arm(*storage); }
-void remat_watch_disarm(StorageImpl* storage) { disarm(*storage); }
+void remat_watch_arm(StorageImpl* storage) {
+  arm(*storage);
+  note_resizes(*storage);
+}
+
+void remat_watch_disarm(StorageImpl* storage) {
+  disarm(*storage);
+  storage->set_allocator(own_allocator(*storage));
+}
+
 bool remat_storage_is_watched(const StorageImpl* storage) { return is_armed(*storage); }
 
 }  // extern "C"

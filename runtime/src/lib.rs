@@ -67,6 +67,7 @@ mod tape;
 #[allow(missing_docs, reason = "only the macros use these items")]
 mod attribute;
 mod blocks;
+mod check;
 mod chunks;
 mod loss;
 mod region;

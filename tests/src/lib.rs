@@ -1,6 +1,7 @@
 //! Test support: the oracle, the workloads, a simulated accelerator, and what tch cannot reach.
 
 pub mod allocators;
+pub mod hazards;
 pub mod native;
 pub mod networks;
 mod observation;

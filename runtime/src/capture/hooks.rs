@@ -1,10 +1,13 @@
 //! Connects the engine to libtorch.
 
-use super::{record, review, saved, whole_step, writes};
+use super::writes::{self, Writer};
+use super::{record, review, saved, whole_step};
 use crate::region::frame;
 use crate::report::Session;
-use crate::sys::{self, Device, Failure, Invocation, Pass, Placed, Relief, Saved, Storage};
-use crate::{replay, swap};
+use crate::sys::{
+    self, Device, Failure, Invocation, Pass, Placed, Relief, Saved, Storage, Unpacking,
+};
+use crate::{check, replay, swap};
 
 struct Engine;
 
@@ -27,16 +30,13 @@ impl sys::Hooks for Engine {
         saved::pack(saved)
     }
 
-    fn unpack(
-        pack: &Self::Pack,
-        changed: bool,
-        present: Option<&Storage>,
-    ) -> Result<Placed, Failure> {
-        pack.unpack(changed, present)
+    fn unpack(pack: &Self::Pack, unpacking: Unpacking<'_>) -> Result<Placed, Failure> {
+        pack.unpack(unpacking)
     }
 
-    fn before_write(storage: &Storage) {
-        writes::announce(storage, None);
+    fn before_write(storage: &Storage, is_on_current_stream: bool) {
+        let writer = if is_on_current_stream { Writer::Operator } else { Writer::Unknown };
+        writes::announce(storage, writer);
     }
 
     fn pass_begins(id: u64, pass: &Pass) {
@@ -47,12 +47,15 @@ impl sys::Hooks for Engine {
         swap::pass_begins(id, pass);
     }
 
-    fn pass_ends(id: u64) {
+    fn pass_ends(id: u64) -> Result<(), Failure> {
         replay::end_pass(id);
         swap::pass_ends(id);
+        let checked = replay::with_room(None, || check::settle(id));
+        check::end_pass(id);
         Session::note_end_of_backward();
         frame::record_everywhere(review::end_pass());
         whole_step::pass_ends(id);
+        checked
     }
 
     fn relieve(cause: &str, device: Device) -> Relief {

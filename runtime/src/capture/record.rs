@@ -4,7 +4,9 @@ use smallvec::SmallVec;
 
 use super::results::{self, Begun};
 use super::witness::Witness;
-use super::{close, masks, steps, writes};
+use super::writes::{self, Writer};
+use super::{close, masks, steps};
+use crate::check::{self, Rigour, choices_have_differed};
 use crate::graph::reason::{self, Reason};
 use crate::graph::{Family, Footprint, Trait, ValueId, elements};
 use crate::region::decide;
@@ -12,7 +14,7 @@ use crate::region::frame::{self, Frame};
 use crate::report::Session;
 use crate::spec::Mode;
 use crate::sys::{self, Failure, Invocation, Storage, TensorFacts, with_storages};
-use crate::tape::{Locked, Recorded, SlotId, budgets, choices_have_differed};
+use crate::tape::{Locked, Recorded, SlotId, budgets};
 
 /// A choice among no more bytes than this is held: that costs less than sorting them again.
 const SMALL_CHOICE_BYTES: u64 = 4096;
@@ -58,7 +60,7 @@ pub(super) fn record(mut invocation: Invocation<'_>) -> Result<(), Failure> {
     }
     if operator.is(Trait::TakesTheWatch) {
         for (_, storage) in with_storages(invocation.inputs()) {
-            writes::announce(&storage, None);
+            writes::announce(&storage, Writer::Operator);
             storage.unwatch();
         }
     }
@@ -86,23 +88,43 @@ pub(super) fn record(mut invocation: Invocation<'_>) -> Result<(), Failure> {
         tape = frame.tape().unwrap_or(tape);
         state = tape.lock();
     }
+    if state.slots.take_news_of_freeing() {
+        keep_live_values(&mut state);
+    }
     steps::before_operator(&mut state, &invocation, frame.scope());
     match refusal.map_or_else(|| begin(&mut state, &invocation, &frame, written, is_random), Err) {
         Ok(begun) => {
             let watcher = (!targets.is_empty()).then(|| state.slots.watcher().clone());
             let ran = state.unlocked(|| {
-                if watcher.is_some() {
+                if let Some(watcher) = &watcher {
                     invocation.mute(is_target);
-                    targets.iter().for_each(|target| writes::announce(target, watcher.as_ref()));
+                    for target in &targets {
+                        writes::announce(target, Writer::Recorded(watcher));
+                    }
                 }
                 results::run(invocation, &begun, &frame)
             });
-            results::finish(&mut state, &frame, &begun, ran, &targets)
+            results::finish(&mut state, &frame, &begun, ran, &targets);
         }
         Err(reason) => {
             let outcome = state.unlocked(|| invocation.run());
             results::finish_unrecorded(&mut state, &frame, (operator, reason), outcome, &targets);
-            Ok(())
+        }
+    }
+    Ok(())
+}
+
+/// The program has freed an input's memory, as FSDP does after each layer. It will be back only while
+/// backward is in that layer, so no later layer's replay may reach into this one.
+fn keep_live_values(state: &mut Locked) {
+    steps::poll(state, true);
+    for slot in state.slots.alive.clone() {
+        let value = state.slots[slot].current;
+        let is_intact = |storage: &Storage| !state.is_resized(value, storage);
+        if let Some(storage) =
+            state.original(value).filter(is_intact).filter(|_| state.slots[slot].is_live)
+        {
+            state.keep(value, &storage, reason::INPUT_FREED);
         }
     }
 }
@@ -134,6 +156,9 @@ fn refusal(
         Mode::Exclude => Some(reason::EXCLUDED),
         _ if !is_usual => Some(reason::UNUSUAL),
         _ if decide::keeps(&frame.choosers, invocation.operator()) => Some(reason::SELECTED),
+        _ if check::has_failed(invocation.operator(), invocation.device(), &frame.region.spec) => {
+            Some(reason::FAILED_CHECK)
+        }
         _ => own_refusal(invocation, is_random),
     }
 }
@@ -207,18 +232,26 @@ fn begin(
     let written = writes.iter().map(|&(_, old)| old).collect();
     state.calls.push(Recorded { recipe: None, operator, written, flops: 0 });
     let is_written = |value| writes.iter().any(|&(_, old)| old == value);
-    let (mut must_copy, mut is_verified) = (false, state.verify);
-    for ((facts, storage), &(slot, value)) in with_storages(tensors).zip(&inputs) {
+    let (mut held, mut must_copy, mut reads_undefined_bytes) = (SmallVec::new(), false, false);
+    for (((facts, storage), &(slot, value)), index) in with_storages(tensors).zip(&inputs).zip(0..)
+    {
         let state = &mut **state;
         state.slots.watch(slot, &storage);
-        if state.graph[value].producer.is_none() {
-            state.hold(value, &storage);
-            state.notes[value].add_reader(facts);
-            state.notes[value].address.get_or_insert_with(|| storage.address().addr());
-            if is_written(value) || operator.is(Trait::ReadsStorage) {
-                state.notes[value].footprint = Footprint::Whole;
-            }
-            must_copy |= is_written(value) || facts.is_borrowed();
+        if state.graph[value].producer.is_some() {
+            let is_read = index > 0 || !operator.is(Trait::Overwrites);
+            reads_undefined_bytes |= is_read && state.notes[value].has_undefined_bytes;
+            continue;
+        }
+        state.hold(value, &storage);
+        state.notes[value].add_reader(facts);
+        if is_written(value) || operator.is(Trait::ReadsStorage) {
+            state.notes[value].footprint = Footprint::Whole;
+        }
+        must_copy |= is_written(value) || facts.is_borrowed();
+        if !is_written(value) && facts.storage_bytes() > 0 {
+            state.slots.note_read(slot);
+            let is_saved = state.slots[slot].packs > 0 && facts.bytes() == facts.storage_bytes();
+            held.extend((facts.device().is_cpu() || !is_saved).then_some(index));
         }
     }
     for ((facts, storage), index) in with_storages(tensors).zip(0..).filter(|_| must_copy) {
@@ -228,15 +261,17 @@ fn begin(
         let is_held = state.graph[value].producer.is_none() && state.slots[slot].current == value;
         if is_held && (may_vanish || is_written(value)) {
             writes::overwrite(state, slot, &storage, false);
-        } else if is_held && facts.is_borrowed() {
-            // It may well be a weight, too large to copy, to which a numpy array can still write.
-            is_verified |= sys::is_in_python() && facts.device().is_cpu();
         }
         inputs[index].1 = state.slots[slot].current;
     }
     let is_transposed = operator.is_transposed(|argument| invocation.number(argument));
     let bits_bytes = masks::bits_bytes(invocation);
     let keeps_bits = bits_bytes.is_some_and(|bytes| masks::affords_bits(state, bytes, frame));
+    let rigour = match () {
+        () if state.verify => Rigour::Full,
+        () if state.usage.is_some() && !state.planner.is_tight() => Rigour::Light,
+        () => Rigour::Usual,
+    };
     Ok(Begun {
         op,
         inputs,
@@ -245,6 +280,8 @@ fn begin(
         bits_bytes,
         keeps_bits,
         is_transposed,
-        is_verified,
+        held,
+        reads_undefined_bytes,
+        rigour,
     })
 }

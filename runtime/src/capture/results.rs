@@ -7,15 +7,13 @@ use smallvec::SmallVec;
 use super::masks::pack_bits;
 use super::work::Work;
 use super::{steps, writes};
+use crate::check::{Check, Operands, Rigour};
 use crate::graph::reason::{self, Reason};
-use crate::graph::{Family, OpId, Operator, Trait, ValueId};
+use crate::graph::{OpId, Operator, Trait, ValueId};
 use crate::region::decide;
 use crate::region::frame::{Frame, Undecided};
-use crate::replay;
-use crate::sys::{
-    Failure, Invocation, Outcome, Storage, StorageId, TensorFacts, Thread, with_storages,
-};
-use crate::tape::{Choice, Locked, Note, Recipe, SlotId, State, describe};
+use crate::sys::{Invocation, Outcome, Storage, StorageId, TensorFacts, Thread, with_storages};
+use crate::tape::{Locked, Note, Recipe, SlotId, State, describe};
 
 /// An operator that is on the tape, but has not run.
 pub(super) struct Begun {
@@ -30,8 +28,24 @@ pub(super) struct Begun {
     /// Its result is a mask that is held as bits, so its generator does not matter.
     pub keeps_bits: bool,
     pub is_transposed: bool,
-    /// A replay has to give results with the same checksums.
-    pub is_verified: bool,
+    /// The positions of the held inputs that could change unseen.
+    pub held: SmallVec<[u32; 4]>,
+    pub reads_undefined_bytes: bool,
+    pub rigour: Rigour,
+}
+
+impl Begun {
+    fn defined_results(&self, operator: &Operator, outcome: &Outcome<'_>) -> usize {
+        match self.reads_undefined_bytes {
+            true => 0,
+            false => operator.defined_results(outcome.outputs().len(), self.rigour == Rigour::Full),
+        }
+    }
+
+    /// Under `verify`, new memory is filled with zeros, so that all that is made of it can be checked.
+    fn clears(&self, operator: &Operator) -> bool {
+        self.rigour == Rigour::Full && operator.is(Trait::Uninitialised)
+    }
 }
 
 /// `None` if the operator threw.
@@ -46,12 +60,17 @@ pub(super) fn run<'a>(invocation: Invocation<'a>, begun: &Begun, frame: &Frame) 
         return Some((outcome, recipe));
     }
     let (outcome, call) = invocation.run_captured(begun.is_random)?;
-    if operator.family != Family::Conv || outcome.stream().device.is_cpu() {
-        return Some((outcome, Ok(Recipe::Call(call, None))));
-    }
-    let result = outcome.outputs().first().and_then(TensorFacts::storage);
-    let choice = result.and_then(|result| Choice::of(&result).ok()).ok_or(reason::VARIES);
-    Some((outcome, choice.map(|choice| Recipe::Call(call, Some(Arc::new(choice))))))
+    let (outputs, defined_results) = (outcome.outputs(), begun.defined_results(operator, &outcome));
+    // One that makes tensors does not return those that it writes to.
+    let are_results_whole = defined_results == outputs.len().max(1)
+        && (begun.writes.is_empty() || !operator.makes_tensors);
+    let operands = Operands { held: &begun.held, defined_results, are_results_whole };
+    let mut cleared = with_storages(if begun.clears(operator) { outputs } else { &[] });
+    let check = cleared
+        .try_for_each(|(_, storage)| storage.clear())
+        .and_then(|()| Check::new((operator, &call), &outcome, operands, begun.rigour));
+    drop(cleared);
+    Some((outcome, check.map(|check| Recipe::Call(call, check)).or(Err(reason::UNCHECKED))))
 }
 
 pub(super) fn finish(
@@ -60,7 +79,7 @@ pub(super) fn finish(
     begun: &Begun,
     ran: Ran<'_>,
     targets: &[Storage],
-) -> Result<(), Failure> {
+) {
     let (op, operator) = (begun.op, locked.calls[begun.op].operator);
     let (outcome, recipe) = ran.unzip();
     let obstacle = outcome.as_ref().and_then(|outcome| obstacle(locked, begun, outcome));
@@ -70,7 +89,7 @@ pub(super) fn finish(
     match (&outcome, obstacle.map(Err).or(recipe)) {
         (Some(outcome), Some(Ok(recipe))) => {
             let state = &mut **locked;
-            if matches!(recipe, Recipe::Call(_, Some(_))) {
+            if matches!(&recipe, Recipe::Call(_, check) if check.is_bound_to_its_thread()) {
                 state.bound_to = Some(Thread::current());
             }
             state.calls[op].recipe = Some((recipe, outcome.stream()));
@@ -96,7 +115,6 @@ pub(super) fn finish(
     steps::after_operator(locked, operator, Some(op), work);
     locked.edit(|graph, unneeded| graph.release_op(op, unneeded));
     locked.sweep();
-    if begun.is_verified { note_checksums(locked, op) } else { Ok(()) }
 }
 
 pub(super) fn finish_unrecorded(
@@ -162,6 +180,7 @@ fn add_results(state: &mut State, begun: &Begun, outcome: &Outcome<'_>, frame: &
         }
         value
     };
+    let defined_results = begun.defined_results(operator, outcome);
     for &(index, old) in &begun.writes {
         outcome.input(index, |facts| {
             let Some(storage) = facts.storage().filter(|_| state.graph[old].producer.is_some())
@@ -169,6 +188,11 @@ fn add_results(state: &mut State, begun: &Begun, outcome: &Outcome<'_>, frame: &
                 return;
             };
             let Note { slot, ref info, has_undefined_bytes, entry, .. } = state.notes[old];
+            let is_filled =
+                operator.is(Trait::Overwrites) && facts.bytes() == facts.storage_bytes();
+            let has_undefined_bytes = (has_undefined_bytes && !is_filled)
+                || begun.reads_undefined_bytes
+                || operator.is(Trait::LeavesGaps);
             let note =
                 Note { slot, has_undefined_bytes, entry, ..Note::new(frame.scope(), info.clone()) };
             let new = add(state, (facts, &storage), Some(old), note);
@@ -179,8 +203,10 @@ fn add_results(state: &mut State, begun: &Begun, outcome: &Outcome<'_>, frame: &
     for (result, (facts, storage)) in with_storages(outcome.outputs()).enumerate() {
         if is_new(state, storage.id(), outcome) {
             let info = state.describes.then(|| Arc::new(describe(facts, Some(operator))));
-            let has_undefined_bytes = (result > 0 && operator.is(Trait::HasScratchResults))
-                || facts.bytes() < facts.storage_bytes();
+            let has_undefined_bytes = (result >= defined_results
+                || facts.bytes() < facts.storage_bytes())
+                && facts.storage_bytes() > 0
+                && !begun.clears(operator);
             let entry = frame.region.account.as_ref().and_then(|it| it.entry_of(storage.id()));
             let note =
                 Note { result, has_undefined_bytes, entry, ..Note::new(frame.scope(), info) };
@@ -237,16 +263,4 @@ fn work(
         return Work::default();
     }
     Work::of(operator, outcome, is_transposed, is_random)
-}
-
-fn note_checksums(state: &mut Locked, op: OpId) -> Result<(), Failure> {
-    let operator = state.calls[op].operator;
-    for value in state.graph[op].outputs() {
-        if let Some(storage) = state.original(value) {
-            let is_defined = !state.notes[value].has_undefined_bytes;
-            state.notes[value].checksum =
-                state.unlocked(|| replay::checksum(operator, &storage, is_defined))?;
-        }
-    }
-    Ok(())
 }

@@ -11,7 +11,7 @@ use crate::region::frame;
 use crate::replay;
 use crate::report::Event;
 use crate::residency::Source;
-use crate::sys::{self, Failure, Placed, Saved, Storage, Thread};
+use crate::sys::{self, Failure, Placed, Saved, Storage, Thread, Unpacking};
 use crate::tape::{Locked, SlotId, State, Tape, tape_of, watch};
 
 const CHANGED: &str = "one of the variables needed for gradient computation has been modified by an inplace operation";
@@ -99,17 +99,16 @@ fn pack_late(saved: &Saved) -> Option<Taped> {
 }
 
 impl Pack {
-    /// `changed` says that the tensor has been written in place since it was saved. `present` is its
-    /// storage now, which `set_data` may have replaced.
-    pub fn unpack(&self, changed: bool, present: Option<&Storage>) -> Result<Placed, Failure> {
+    pub fn unpack(&self, unpacking: Unpacking<'_>) -> Result<Placed, Failure> {
+        let Unpacking { is_changed, present, .. } = unpacking;
         match self {
             Self::Plain(storage) => {
-                let storage = present.or(storage.as_ref()).filter(|_| !changed);
+                let storage = present.or(storage.as_ref()).filter(|_| !is_changed);
                 Ok(storage.ok_or(CHANGED)?.clone().into())
             }
             Self::Taped(pack) => {
-                let result = pack.slot.filter(|_| !changed).ok_or_else(|| CHANGED.into());
-                result.and_then(|slot| pack.fetch(slot, present)).map_err(|cause| {
+                let result = pack.slot.filter(|_| !is_changed).ok_or_else(|| CHANGED.into());
+                result.and_then(|slot| pack.fetch(slot, unpacking)).map_err(|cause| {
                     let spec = pack.tape.lock().scopes[pack.scope].spec.clone();
                     format!("remat: backward failed in {spec}: {}", printable(&cause))
                 })
@@ -119,7 +118,8 @@ impl Pack {
 }
 
 impl Taped {
-    fn fetch(&self, slot: SlotId, present: Option<&Storage>) -> Result<Placed, Failure> {
+    fn fetch(&self, slot: SlotId, unpacking: Unpacking<'_>) -> Result<Placed, Failure> {
+        let Unpacking { present, may_write, .. } = unpacking;
         let mut state = self.tape.lock();
         if let Some(present) =
             present.filter(|present| state.slots[slot].id() != Some(present.id()))
@@ -148,19 +148,24 @@ impl Taped {
         if let Some(stream) = streams.of(storage.device()).filter(|_| is_made_here) {
             stream.hand_over(&storage)?;
         }
-        // Some backward kernels take mutable pointers to what they read, which would cost a copy.
-        // But a graph that is being built must see the storage itself, to notice later writes.
-        if !sys::grad_is_enabled() && !frame::is_active() {
+        // Some of libtorch's backward kernels take mutable pointers to what they read, which would cost
+        // a copy. But a graph that is being built must see the storage itself, to notice later writes.
+        if !may_write && !sys::grad_is_enabled() && !frame::is_active() {
             return Ok(Placed {
                 storage: if is_private { storage } else { storage.unwatched()? },
                 shift,
             });
         }
+        let placed = Placed { storage, shift };
+        if may_write {
+            writes::expect_write(&self.tape, slot, &placed);
+        } else if is_made_here {
+            self.tape.lock().revive(slot, &placed.storage);
+        }
         if is_made_here {
-            self.tape.lock().revive(slot, &storage);
             REVIVING.set(sys::current_pass().filter(|_| sys::grad_is_enabled()));
         }
-        Ok(Placed { storage, shift })
+        Ok(placed)
     }
 
     /// Its node's place in the order of the tape's own nodes.

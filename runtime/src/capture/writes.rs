@@ -8,7 +8,7 @@ use crate::replay;
 use crate::report::warn_once;
 use crate::size::show;
 use crate::spec::Mode;
-use crate::sys::{Invocation, Storage, TensorFacts, Thread};
+use crate::sys::{Invocation, Placed, Storage, Stream, TensorFacts, Thread};
 use crate::tape::watch::{self, Watcher};
 use crate::tape::{Entered, Locked, SlotId, State, Tape, tape_of};
 
@@ -48,23 +48,61 @@ pub(super) fn spare_tapes(invocation: &mut Invocation<'_>, written: u64) {
     }
 }
 
-/// Tells the tapes that watch a storage, which then stop watching. `writer` knows already, and goes on.
-pub(super) fn announce(storage: &Storage, writer: Option<&Watcher>) {
-    for watcher in watch::take(storage.id(), writer) {
-        let Some(tape) = tape_of(&watcher) else {
-            continue;
-        };
+/// What is about to write to a storage.
+#[derive(Clone, Copy)]
+pub(super) enum Writer<'a> {
+    /// An operator on this tape, which knows already.
+    Recorded(&'a Watcher),
+    /// Another operator, whose work comes after all that is on the current stream.
+    Operator,
+    /// Anything with a pointer. It may use any stream, which may have done its waiting already.
+    Unknown,
+}
+
+/// Tells the tapes that watch a storage, which then stop watching.
+pub(super) fn announce(storage: &Storage, writer: Writer<'_>) {
+    let own = if let Writer::Recorded(tape) = writer { Some(tape) } else { None };
+    for tape in watch::take(storage.id(), own).iter().filter_map(tape_of) {
         let mut state = tape.lock();
-        if let Some(slot) = state.slots.find(storage.id()) {
-            state.slots.note_fired(slot);
-            overwrite(&mut state, slot, storage, true);
+        let Some(slot) = state.slots.find(storage.id()) else { continue };
+        state.slots.note_fired(slot);
+        let is_read = overwrite(&mut state, slot, storage, true);
+        if let Some(compute) = state.streams.of(storage.device()).filter(|_| is_read) {
+            drop(state);
+            come_after(compute, writer);
         }
     }
 }
 
-/// A slot's storage is about to change. When this returns, no replay reads it for its old value.
-pub(super) fn overwrite(state: &mut Locked, slot: SlotId, storage: &Storage, may_replay: bool) {
-    if let Some(old) = state.overwrite(slot, storage) {
+/// Makes a write wait for the copies and replays that are queued on `compute`, and still read its target.
+fn come_after(compute: Stream, writer: Writer<'_>) {
+    // This fails only on a device that has failed already, which the next operator reports.
+    let _ = match writer {
+        _ if compute.device.is_cpu() => Ok(()),
+        Writer::Unknown => {
+            // If it is an operator, the recorder will see the next one, and spare the host this wait.
+            frame::record_everywhere(true);
+            compute.synchronize()
+        }
+        _ => Stream::current(compute.device).and_then(|current| current.follow(compute)),
+    };
+}
+
+/// A slot's storage is about to change. When this returns, no further kernel is issued that reads it for
+/// its old value. Returns whether any has just been.
+pub(super) fn overwrite(
+    state: &mut Locked,
+    slot: SlotId,
+    storage: &Storage,
+    may_replay: bool,
+) -> bool {
+    // A storage that was freed and has grown again has nothing to rescue. If this write puts the old
+    // contents back, as FSDP's does, replays can go on reading it, and their checks will tell.
+    let current = state.slots[slot].current;
+    let is_refill =
+        storage.bytes() <= state.graph[current].bytes && state.is_resized(current, storage);
+    let old = state.overwrite(slot, storage).filter(|_| !is_refill);
+    if let Some(old) = old {
         // The watch cannot tell which bytes a write changes, but the recorder can.
         if state.notes[old].footprint != Footprint::Whole {
             frame::record_everywhere(true);
@@ -75,9 +113,29 @@ pub(super) fn overwrite(state: &mut Locked, slot: SlotId, storage: &Storage, may
         }
     }
     replay::settle(state);
+    let mut is_read = old.is_some();
     while state.turn.reading.contains(&storage.id()) && state.turn.owner != Some(Thread::current())
     {
         state.wait();
+        is_read = true;
+    }
+    is_read
+}
+
+/// A saved value has been fetched for code that may write to it, as a fused backward does. Every tape that
+/// knew the value now watches it where it is.
+pub(super) fn expect_write(tape: &Tape, slot: SlotId, placed: &Placed) {
+    let mut state = tape.lock();
+    let before = state.slots[slot].id().filter(|_| state.slots[slot].owners() == 0);
+    state.adopt(slot, placed);
+    let is_moved = state.slots[slot].id() == Some(placed.storage.id());
+    drop(state);
+    let Some(before) = before.filter(|_| is_moved) else { return };
+    for other in watch::all(before, usize::MAX).iter().flatten().filter_map(tape_of) {
+        let mut other = other.lock();
+        if let Some(slot) = other.slots.find(before) {
+            other.adopt(slot, placed);
+        }
     }
 }
 

@@ -185,6 +185,18 @@ impl Operator {
         self.sparse_if.is_some_and(|flag| number(flag) == 1.0)
     }
 
+    /// How many of its `results`, from the first, have no element that is left undefined. Any but the first
+    /// may be scratch space, unless the operator is known or the caller `takes_the_risk`.
+    pub fn defined_results(&self, results: usize, takes_the_risk: bool) -> usize {
+        match () {
+            () if self.is(Trait::Uninitialised) || self.is(Trait::LeavesGaps) => 0,
+            () if (self.is_trusted || takes_the_risk) && !self.is(Trait::HasScratchResults) => {
+                results
+            }
+            () => results.min(1),
+        }
+    }
+
     /// Whether a second run of this call could give other bits.
     ///
     /// `inputs` gives each tensor's number of elements, and whether it is a mask.

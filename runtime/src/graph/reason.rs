@@ -18,6 +18,7 @@ pub const SMALL_CHOICE: Reason = "it is a small choice, which is slow to make ag
 pub const POINTER: Reason = "something took a mutable pointer to it or its input";
 pub const OVERWRITTEN: Reason = "it is a copy, made before the original changed";
 pub const INPUT_CHANGED: Reason = "it is smaller than a copy of an input that changed";
+pub const INPUT_FREED: Reason = "the program has freed the memory of an input, as FSDP does";
 pub const WRITES: Reason = "its operator writes to a value that is kept";
 
 // Its operator must not run again.
@@ -26,6 +27,8 @@ pub const STEERS: Reason = "its operator makes a choice that later ones rely on"
 pub const STATEFUL: Reason = "its operator has state of its own";
 pub const SHARED_GENERATOR: Reason = "its operator takes no random generator";
 pub const VARIES: Reason = "its kernel may give other bits a second time";
+pub const FAILED_CHECK: Reason = "a replay of its operator has differed from forward";
+pub const UNCHECKED: Reason = "a replay of its operator could not be checked";
 pub const UNUSUAL: Reason = "its operator handles a sparse or other unusual tensor";
 pub const OTHER_DEVICE: Reason = "it was copied from an accelerator to another device";
 pub const OTHER_STREAM: Reason = "it was made or saved on another stream";

@@ -50,6 +50,8 @@ pub(crate) enum Trait {
     /// It reads its input's storage beyond the input's own elements.
     ReadsStorage,
     Uninitialised,
+    /// It may leave some elements of its first result as the allocator had them.
+    LeavesGaps,
     /// It writes all of its target without reading it, so a second try does no harm.
     Overwrites,
     /// It writes only what its schema declares, but may ask for mutable pointers to what it reads.
@@ -117,6 +119,8 @@ const TABLE: &[(&[Trait], &str)] = {
         (&[ReadsStorage], "as_strided_copy as_strided_scatter select_scatter slice_scatter
             diagonal_scatter _reshape_alias_copy resize.default"),
         (&[Uninitialised], "empty empty_like empty_strided empty_permuted new_empty new_empty_strided"),
+        (&[LeavesGaps], "empty_quantized _empty_* resize resize_as _resize_output *grouped_mm*
+            _flash_attention_forward _efficient_attention_forward _cudnn_attention_forward"),
         (&[Overwrites], "copy_ fill_ zero_ bernoulli_ normal_ uniform_ random_ exponential_ resize_"),
         (&[Trusted], "_thnn_fused_lstm_cell _thnn_fused_gru_cell _weight_norm_interface _fused_rms_norm
             nll_loss_forward nll_loss2d_forward _embedding_bag _sparse_addmm _sparse_mm_reduce_impl _to_dense

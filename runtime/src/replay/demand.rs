@@ -42,6 +42,7 @@ impl<'s, 'l> Replay<'s, 'l> {
                 && graph[value].is_needed()
                 && residency.place(value) == Place::Absent
                 && let Some(original) = slots[notes[value].slot].original(value)
+                && !slots[notes[value].slot].is_resized(&original, graph[value].bytes)
             {
                 residency.put(value, original, None);
                 self.lent.push(value);

@@ -93,21 +93,21 @@ fn copy(state: &mut Locked, value: ValueId, Written { storage, after_failure }: 
     }
     let views = state.notes[value].footprint.if_small(storage.bytes()).map(<[_]>::to_vec);
     let streams = state.streams.clone();
-    let is_intact = state.check_memory(value, storage);
     let take = || -> Result<_, Failure> {
-        is_intact?;
         // An accelerator may still be filling it.
         if storage.is_pinned() {
             streams.synchronize()?;
         }
+        let device = storage.device();
+        let (compute, current) = (streams.or_current(device)?, Stream::current(device)?);
+        current.follow(compute)?;
         let (copy, excerpt) = match &views {
             Some(views) => {
                 Excerpt::take(storage, views).map(|(copy, excerpt)| (copy, Some(excerpt)))?
             }
             None => (storage.duplicate(0..storage.bytes())?, None),
         };
-        let compute = streams.or_current(storage.device())?;
-        compute.follow(Stream::current(storage.device())?)?;
+        compute.follow(current)?;
         copy.note_use_on(compute).map(|()| (copy, excerpt))
     };
     let copy = state.unlocked(|| {

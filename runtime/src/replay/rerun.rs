@@ -2,12 +2,16 @@
 
 use smallvec::SmallVec;
 
-use crate::graph::{Family, OpId, Operator, Trait, ValueId};
+use crate::check::{Suspect, Trial, choices_have_differed};
+use crate::graph::{Family, OpId, Trait, ValueId};
 use crate::plan::Place;
 use crate::report::{EntryId, Event, Rerun, warn_once};
 use crate::residency::Source;
-use crate::sys::{self, Failure, Placed, Results, Storage, Stream};
-use crate::tape::{Entered, Locked, Recipe, State, choices_have_differed};
+use crate::sys::{self, Failure, Placed, Results, Storage};
+use crate::tape::{Entered, Locked, Recipe, State};
+
+const FREED: &str = "an input's memory has been freed by resizing its storage; refill it before backward \
+                     comes to the region, or put the operator in #[exclude]";
 
 /// Why a schedule has been cut short.
 pub(super) enum Stop {
@@ -23,17 +27,25 @@ struct Product {
     origin: Result<ValueId, usize>,
     bytes: u64,
     entry: Option<EntryId>,
-    /// Under `verify`: forward's checksum, unless it has bytes that are not defined.
-    checksum: Option<Option<u64>>,
 }
+
+/// A value that it reads.
+#[derive(Clone)]
+struct Input {
+    value: ValueId,
+    bytes: u64,
+    source: Source,
+}
+
+type Inputs = SmallVec<[Placed; 4]>;
+/// The values that it writes over, each with its position among the inputs.
+type Targets = SmallVec<[(ValueId, usize); 2]>;
 
 /// All that is needed to run an operator with no lock held.
 struct Job {
-    operator: &'static Operator,
     recipe: Recipe,
-    stream: Stream,
+    trial: Trial,
     written: SmallVec<[ValueId; 2]>,
-    consumes: Option<ValueId>,
     sequence: u64,
 }
 
@@ -49,31 +61,38 @@ pub(super) fn rerun(
     let Some((recipe, stream)) = recorded.recipe.clone() else { return Ok(()) };
     let (operator, flops) = (recorded.operator, recorded.flops);
     let consumes = consumes.filter(|&old| state.graph[old].producer.is_some());
-    let job =
-        Job { operator, recipe, stream, written: recorded.written.clone(), consumes, sequence };
-    let mut sources = SmallVec::<[(ValueId, Source); 4]>::new();
+    let Entered { spec, account } = state.scopes[state.graph[op].scope].clone();
+    let suspect =
+        Suspect { operator, device: stream.device, region: spec, is_verified: state.verify };
+    // A rescue has to know at once, since it can still copy the input instead.
+    let trial =
+        Trial { suspect, stream, pass: sys::current_pass().filter(|_| sequence < u64::MAX) };
+    let job = Job { recipe, trial, written: recorded.written.clone(), sequence };
+    let mut sources = SmallVec::<[Input; 4]>::new();
     for value in state.graph.inputs(op) {
-        if let Some(original) = state.original(value) {
-            let failure = |cause| format!("cannot recompute {}: {cause}", operator.name);
-            state.check_memory(value, &original).map_err(|cause| Stop::Failed(failure(cause)))?;
+        let is_resized = |storage| state.is_resized(value, storage);
+        if state.graph[value].producer.is_some()
+            && state.residency.resident(value).is_some_and(is_resized)
+        {
+            state.residency.release(value);
         }
-        sources.push((value, state.residency.source(value).ok_or(Stop::Stale)?));
+        let source = state.residency.source(value).ok_or(Stop::Stale)?;
+        sources.push(Input { value, bytes: state.graph[value].bytes, source });
     }
     let products: SmallVec<[Product; 2]> =
         state.graph.products(op).map(|value| product(state, value)).collect();
-    state.turn.reading.extend(sources.iter().filter_map(|(_, source)| source.id()));
+    state.turn.reading.extend(sources.iter().filter_map(|input| input.source.id()));
     // Its bytes are the result's from now on, and the report has them until then.
     let consumed = consumes.and_then(|old| state.residency.charge(old).cloned());
     consumes.inspect(|&old| state.residency.release(old));
 
     let had_differed = choices_have_differed();
-    let account = locked.scopes[locked.graph[op].scope].account.clone();
     let run = account.as_ref().and_then(|account| {
         let original = products.first().and_then(|product| product.entry);
         let in_backward = sequence < u64::MAX || sys::current_pass().is_some();
         account.begin_replay(Rerun { operator, original, in_backward })
     });
-    let made = locked.unlocked(|| stream.run(|| job.run(sources, &products)));
+    let made = locked.unlocked(|| stream.run(|| job.run(sources, consumes, &products)));
     if let Some((account, run)) = account.as_ref().zip(run) {
         account.end_replay(run, made.iter().flatten().zip(products.iter().map(|it| it.entry)));
         let is_matmul = matches!(operator.family, Family::Matmul | Family::Conv);
@@ -105,9 +124,8 @@ pub(super) fn rerun(
 
 fn product(state: &State, value: ValueId) -> Product {
     let (facts, note) = (&state.graph[value], &state.notes[value]);
-    let checksum = (state.verify || note.checksum.is_some()).then_some(note.checksum);
     let origin = facts.overwrites.ok_or(note.result);
-    Product { value, origin, bytes: facts.bytes, entry: note.entry, checksum }
+    Product { value, origin, bytes: facts.bytes, entry: note.entry }
 }
 
 fn warn_of_other_kernels(Entered { spec, account }: &Entered) {
@@ -119,40 +137,18 @@ fn warn_of_other_kernels(Entered { spec, account }: &Entered) {
     });
 }
 
-/// The checksum of a result that has just been made, if all its bytes are defined.
-pub(crate) fn checksum(
-    operator: &Operator,
-    storage: &Storage,
-    is_defined: bool,
-) -> Result<Option<u64>, Failure> {
-    if operator.is(Trait::Uninitialised) {
-        storage.clear()?;
-    }
-    is_defined.then(|| storage.checksum()).transpose()
-}
-
 impl Job {
     fn run(
         &self,
-        sources: SmallVec<[(ValueId, Source); 4]>,
+        sources: SmallVec<[Input; 4]>,
+        consumes: Option<ValueId>,
         products: &[Product],
     ) -> Result<SmallVec<[Storage; 2]>, Failure> {
-        let mut inputs = SmallVec::<[Placed; 4]>::new();
-        let mut targets = SmallVec::<[(ValueId, usize); 2]>::new();
-        let target = |targets: &[(ValueId, usize)], value| {
-            targets.iter().find(|(old, _)| *old == value).map(|&(_, at)| at)
-        };
-        for (value, source) in sources {
-            let input = match target(&targets, value) {
-                Some(earlier) => inputs[earlier].storage.clone().into(),
-                None if self.written.contains(&value) => {
-                    targets.push((value, inputs.len()));
-                    self.target(value, source)?.into()
-                }
-                None => self.input(source)?,
-            };
-            inputs.push(input);
+        if let Recipe::Call(call, check) = &self.recipe {
+            let inputs = || self.fetch(sources.clone(), None).map(|(inputs, _)| inputs);
+            check.rehearse(call, inputs, &self.trial)?;
         }
+        let (mut inputs, targets) = self.fetch(sources, consumes)?;
         let count = products
             .iter()
             .filter_map(|product| product.origin.err())
@@ -161,29 +157,57 @@ impl Job {
         let mut results = self.launch(&mut inputs, count)?;
         let take = |product: &Product| {
             let storage = match product.origin {
-                Ok(old) => target(&targets, old).map(|at| inputs[at].storage.clone()),
+                Ok(old) => position(&targets, old).map(|at| inputs[at].storage.clone()),
                 Err(index) => results[index].take(),
             };
             let storage = storage.filter(|storage| storage.bytes() >= product.bytes);
-            self.verify(product, storage.ok_or("its result is smaller than in forward")?)
+            let storage = storage.ok_or("its result is smaller than in forward")?;
+            let Suspect { operator, is_verified, .. } = self.trial.suspect;
+            if is_verified && operator.is(Trait::Uninitialised) {
+                storage.clear()?;
+            }
+            Ok(storage)
         };
         products.iter().map(take).collect()
     }
 
-    fn input(&self, source: Source) -> Result<Placed, Failure> {
-        let is_private = source.is_private;
-        let Placed { storage, shift } = source.fetch(self.sequence)?;
-        if storage.device() == self.stream.device {
+    /// The operator writes to the value that it `consumes` itself, and to copies of any others.
+    fn fetch(
+        &self,
+        sources: SmallVec<[Input; 4]>,
+        consumes: Option<ValueId>,
+    ) -> Result<(Inputs, Targets), Failure> {
+        let (mut inputs, mut targets) = (Inputs::new(), Targets::new());
+        for input in sources {
+            let value = input.value;
+            let placed = match position(&targets, value) {
+                Some(earlier) => inputs[earlier].storage.clone().into(),
+                None if self.written.contains(&value) => {
+                    targets.push((value, inputs.len()));
+                    self.target(input, consumes == Some(value))?.into()
+                }
+                None => self.input(input)?,
+            };
+            inputs.push(placed);
+        }
+        Ok((inputs, targets))
+    }
+
+    fn input(&self, Input { bytes, source, .. }: Input) -> Result<Placed, Failure> {
+        let (is_private, stream) = (source.is_private, self.trial.stream);
+        let placed = source.fetch_whole(self.sequence, bytes)?;
+        let Placed { storage, shift } = placed.ok_or(FREED)?;
+        if storage.device() == stream.device {
             // It may have been allocated on another stream, and may be freed straight after this.
-            storage.note_use_on(self.stream)?;
+            storage.note_use_on(stream)?;
         }
         Ok(Placed { storage: if is_private { storage } else { storage.unwatched()? }, shift })
     }
 
     /// A storage with an input's value that the operator may write to.
-    fn target(&self, value: ValueId, source: Source) -> Result<Storage, Failure> {
-        let is_own = source.is_private && self.consumes == Some(value);
-        let storage = self.input(source)?.storage;
+    fn target(&self, input: Input, is_consumed: bool) -> Result<Storage, Failure> {
+        let is_own = input.source.is_private && is_consumed;
+        let storage = self.input(input)?.storage;
         match &self.recipe {
             _ if is_own && storage.owns_memory() => Ok(storage),
             Recipe::Bits(_) => Storage::allocate(storage.device(), storage.bytes()),
@@ -193,30 +217,21 @@ impl Job {
 
     fn launch(&self, inputs: &mut [Placed], count: usize) -> Result<Results, Failure> {
         let results = match &self.recipe {
-            Recipe::Call(call, None) => call.replay(inputs, count)?,
-            Recipe::Call(call, Some(choice)) => {
-                choice.repeat(self.stream, || call.replay(inputs, count))?
-            }
+            Recipe::Call(call, check) => check.replay(call, inputs, count, &self.trial)?,
             Recipe::Bits(bits) => {
                 bits.0.unpack(&mut inputs[0].storage);
                 Results::new()
             }
         };
         // The program may refill pinned memory as soon as forward's copy of it is over.
-        if !self.stream.device.is_cpu() && inputs.iter().any(|input| input.storage.is_pinned()) {
-            self.stream.synchronize()?;
+        let stream = self.trial.stream;
+        if !stream.device.is_cpu() && inputs.iter().any(|input| input.storage.is_pinned()) {
+            stream.synchronize()?;
         }
         Ok(results)
     }
+}
 
-    fn verify(&self, product: &Product, storage: Storage) -> Result<Storage, Failure> {
-        match product.checksum {
-            Some(expected) if checksum(self.operator, &storage, expected.is_some())? != expected => {
-                Err("`verify` found that its result differs from forward's; an input was written through a \
-                     pointer taken earlier, or its kernel is not deterministic; put it in #[exclude]"
-                    .into())
-            }
-            _ => Ok(storage),
-        }
-    }
+fn position(targets: &Targets, value: ValueId) -> Option<usize> {
+    targets.iter().find(|(old, _)| *old == value).map(|&(_, at)| at)
 }

@@ -39,6 +39,16 @@ impl Source {
 
     /// The value, ready for use by the node `sequence`. This may wait for a disk.
     pub fn fetch(self, sequence: u64) -> Result<Placed, Failure> {
+        self.fetch_with_kind(sequence).map(|(placed, _)| placed)
+    }
+
+    /// The same, or `None` if its storage, which had `bytes`, has been shrunk.
+    pub fn fetch_whole(self, sequence: u64, bytes: u64) -> Result<Option<Placed>, Failure> {
+        let (placed, is_excerpt) = self.fetch_with_kind(sequence)?;
+        Ok((is_excerpt || placed.storage.bytes() >= bytes).then_some(placed))
+    }
+
+    fn fetch_with_kind(self, sequence: u64) -> Result<(Placed, bool), Failure> {
         let (storage, excerpt) = match self.location {
             Location::Here(storage) => (storage, None),
             Location::Stashed(stash) => stash.fetch(sequence)?,
@@ -49,8 +59,8 @@ impl Source {
             }
         };
         match excerpt.or(self.excerpt) {
-            Some(excerpt) => excerpt.spread(storage),
-            None => Ok(storage.into()),
+            Some(excerpt) => Ok((excerpt.spread(storage)?, true)),
+            None => Ok((storage.into(), false)),
         }
     }
 }

@@ -41,8 +41,10 @@ impl Device {
     }
 
     /// How often an accelerator has run out of memory, even where a kernel has caught that.
-    pub fn failed_allocations(self) -> u64 {
-        ffi::remat_accelerator_failed_allocations(self)
+    /// `None` if its allocator keeps no count.
+    pub fn failed_allocations(self) -> Option<u64> {
+        let mut count = 0;
+        ffi::remat_accelerator_failed_allocations(self, &mut count).then_some(count)
     }
 }
 

@@ -41,6 +41,12 @@ impl Excerpt {
         Ok((packed, excerpt))
     }
 
+    /// For a storage that is one range of the large one.
+    pub fn of_range(&Placed { ref storage, shift }: &Placed) -> Self {
+        let span = shift..shift + storage.bytes();
+        Self { views: Vec::new(), span, padding: storage.padding() }
+    }
+
     /// Puts the bytes back at their old distances, since other strides could mean another kernel.
     pub fn spread(&self, packed: Storage) -> Result<Placed, Failure> {
         let shift = self.span.start;
@@ -62,14 +68,9 @@ impl Excerpt {
     ) -> Result<(), Failure> {
         let (spread, packed, mut at) = (spread.0.as_ptr(), packed.0.as_ptr(), 0);
         for view in &self.views {
-            let (start, strides, rank) =
-                (view.start - shift, view.strides.as_ptr(), view.strides.len());
-            // SAFETY: both storages and the strides are alive, and the shim checks both ranges.
-            check(unsafe {
-                ffi::remat_storage_copy_runs(
-                    spread, start, strides, rank, view.run, packed, at, packs,
-                )
-            })?;
+            let runs = ffi::Runs::of(view, shift);
+            // SAFETY: both storages and the view are alive, and the shim checks both ranges.
+            check(unsafe { ffi::remat_storage_copy_runs(spread, &runs, packed, at, packs) })?;
             at += view.bytes().next_multiple_of(8);
         }
         Ok(())

@@ -4,7 +4,7 @@ use std::ffi::{c_char, c_void};
 
 use std::mem::offset_of;
 
-use crate::graph::{Determinism, Stride};
+use crate::graph::{Determinism, Stride, View};
 
 macro_rules! opaque {
     ($($name:ident),*) => {$(
@@ -26,6 +26,8 @@ layouts! {
     Reading: 16, peak at 8;
     Placed: 16, shift at 8;
     Stride: 16, bytes at 8;
+    Runs: 32, rank at 24;
+    Inspector: 16, visit at 8;
     TensorFacts: 56, muted at 52;
     Invocation: 56, sequence at 48;
     Saved: 88, is_parameter at 80;
@@ -64,6 +66,28 @@ pub struct Reading {
 pub struct Placed {
     pub storage: *mut StorageImpl,
     pub shift: u64,
+}
+
+#[repr(C)]
+pub struct Runs {
+    start: u64,
+    run: u64,
+    strides: *const Stride,
+    rank: usize,
+}
+
+impl Runs {
+    /// It points into `view`, which is of a storage whose first byte is now byte `shift`.
+    pub(super) fn of(view: &View, shift: u64) -> Self {
+        let View { start, run, strides } = view;
+        Self { start: start - shift, run: *run, strides: strides.as_ptr(), rank: strides.len() }
+    }
+}
+
+#[repr(C)]
+pub struct Inspector {
+    pub context: *mut c_void,
+    pub visit: unsafe extern "C" fn(*mut c_void, bool, usize, *const TensorFacts),
 }
 
 #[repr(C)]
@@ -161,11 +185,11 @@ pub struct Handlers {
     pub record: unsafe extern "C" fn(*const c_void, *mut Invocation) -> bool,
     pub wants_saved: extern "C" fn() -> bool,
     pub pack: unsafe extern "C" fn(*const Saved) -> *mut c_void,
-    pub unpack: unsafe extern "C" fn(*mut c_void, bool, *mut StorageImpl) -> Placed,
+    pub unpack: unsafe extern "C" fn(*mut c_void, bool, *mut StorageImpl, bool) -> Placed,
     pub release: unsafe extern "C" fn(*mut c_void),
-    pub before_write: unsafe extern "C" fn(*mut StorageImpl),
+    pub before_write: unsafe extern "C" fn(*mut StorageImpl, bool),
     pub pass_begins: unsafe extern "C" fn(u64, *const Pass),
-    pub pass_ends: extern "C" fn(u64),
+    pub pass_ends: extern "C" fn(u64) -> bool,
     pub out_of_memory: extern "C" fn(Device) -> Relief,
 }
 
@@ -184,7 +208,16 @@ unsafe extern "C" {
     pub fn remat_storage_address(storage: *const StorageImpl) -> *mut u8;
     pub fn remat_storage_has_allocator(storage: *const StorageImpl) -> bool;
     pub fn remat_storage_is_pinned(storage: *const StorageImpl) -> bool;
-    pub fn remat_storage_fingerprint(storage: *mut StorageImpl) -> *mut StorageImpl;
+    pub fn remat_storage_hash(storage: *const StorageImpl, runs: &Runs, hash: &mut u64) -> bool;
+    pub fn remat_storage_sums(storage: *mut StorageImpl, runs: &Runs) -> *mut StorageImpl;
+    pub fn remat_sums_compare(
+        left: *const *mut StorageImpl,
+        right: *const *mut StorageImpl,
+        count: usize,
+        index: &mut usize,
+    ) -> bool;
+    pub safe fn remat_resizes() -> u64;
+    pub fn remat_storage_is_resized_since(storage: *const StorageImpl, time: u64) -> bool;
     pub fn remat_storage_is_watched(storage: *const StorageImpl) -> bool;
     pub fn remat_storage_used_on(storage: *const StorageImpl, stream: Stream) -> bool;
     pub safe fn remat_storage_allocate(
@@ -207,10 +240,7 @@ unsafe extern "C" {
     ) -> bool;
     pub fn remat_storage_copy_runs(
         spread: *mut StorageImpl,
-        start: u64,
-        strides: *const Stride,
-        rank: usize,
-        run: u64,
+        runs: &Runs,
         packed: *mut StorageImpl,
         at: u64,
         packs: bool,
@@ -231,11 +261,13 @@ unsafe extern "C" {
     pub fn remat_call_retain(call: *mut Call);
     pub fn remat_call_release(call: *mut Call);
     pub fn remat_call_input_count(call: *const Call) -> usize;
+    pub fn remat_call_settings(call: *const Call) -> *const c_void;
     pub fn remat_call_replay(
         call: *const Call,
         inputs: *const Placed,
         outputs: *mut *mut StorageImpl,
         output_count: usize,
+        inspector: Option<&Inspector>,
     ) -> bool;
 
     pub safe fn remat_set_recording(on: bool);
@@ -262,7 +294,6 @@ unsafe extern "C" {
 
     pub safe fn remat_install(handlers: &Handlers) -> bool;
     pub safe fn remat_follow_python();
-    pub safe fn remat_is_in_python() -> bool;
     pub safe fn remat_python_has_saved_hooks() -> bool;
     pub safe fn remat_python_release() -> *mut c_void;
     pub fn remat_python_retake(state: *mut c_void);
@@ -310,7 +341,7 @@ unsafe extern "C" {
     pub safe fn remat_accelerator_reserved(device: Device) -> i64;
     pub fn remat_accelerators(devices: *mut Device, room: usize) -> usize;
     pub safe fn remat_accelerator_read(device: Device, reset_peak: bool) -> Reading;
-    pub safe fn remat_accelerator_failed_allocations(device: Device) -> u64;
+    pub safe fn remat_accelerator_failed_allocations(device: Device, count: &mut u64) -> bool;
     pub safe fn remat_accelerator_room(device: Device, room: &mut u64) -> bool;
     pub safe fn remat_accelerator_time(
         device: Device,

@@ -23,19 +23,26 @@ pub(crate) trait Hooks {
     fn record(invocation: Invocation<'_>) -> Result<(), Failure>;
     fn wants_saved() -> bool;
     fn pack(saved: &Saved) -> Result<Self::Pack, Failure>;
-    /// `changed` says that the tensor has been written in place since it was saved. `present` is
-    /// the storage that it has now, if it is still alive.
-    fn unpack(
-        pack: &Self::Pack,
-        changed: bool,
-        present: Option<&Storage>,
-    ) -> Result<Placed, Failure>;
+    fn unpack(pack: &Self::Pack, unpacking: Unpacking<'_>) -> Result<Placed, Failure>;
     /// Someone is taking a mutable pointer to a watched storage. Its contents are still the old ones.
-    fn before_write(storage: &Storage);
+    /// Unless the write `is_on_current_stream`, it may be queued on any.
+    fn before_write(storage: &Storage, is_on_current_stream: bool);
     fn pass_begins(id: u64, pass: &Pass);
-    fn pass_ends(id: u64);
+    /// An error fails that run of backward.
+    fn pass_ends(id: u64) -> Result<(), Failure>;
     /// An operator that may be tried again has failed.
     fn relieve(cause: &str, device: Device) -> Relief;
+}
+
+/// A saved tensor is being asked for.
+#[derive(Clone, Copy)]
+pub(crate) struct Unpacking<'a> {
+    /// It has been written in place since it was saved.
+    pub is_changed: bool,
+    /// Its storage now, which `set_data` may have replaced, if it is still alive.
+    pub present: Option<&'a Storage>,
+    /// What asks is not one of libtorch's own formulas.
+    pub may_write: bool,
 }
 
 /// What has been done about a failure.
@@ -173,12 +180,14 @@ unsafe extern "C" fn pack<H: Hooks>(saved: *const ffi::Saved) -> *mut c_void {
 
 unsafe extern "C" fn unpack<H: Hooks>(
     pack: *mut c_void,
-    changed: bool,
+    is_changed: bool,
     present: *mut ffi::StorageImpl,
+    may_write: bool,
 ) -> ffi::Placed {
     // SAFETY: the shim passes what `pack` returned and has not released, and keeps `present` alive.
     let (pack, present) = unsafe { (&*pack.cast::<H::Pack>(), StorageRef::new(present)) };
-    match contain(|| H::unpack(pack, changed, present.as_deref())) {
+    let unpacking = Unpacking { is_changed, present: present.as_deref(), may_write };
+    match contain(|| H::unpack(pack, unpacking)) {
         Some(Placed { storage, shift }) => ffi::Placed { storage: storage.into_raw(), shift },
         None => ffi::Placed { storage: ptr::null_mut(), shift: 0 },
     }
@@ -190,10 +199,13 @@ unsafe extern "C" fn release<H: Hooks>(pack: *mut c_void) {
     notify(|| drop(pack));
 }
 
-unsafe extern "C" fn before_write<H: Hooks>(storage: *mut ffi::StorageImpl) {
+unsafe extern "C" fn before_write<H: Hooks>(
+    storage: *mut ffi::StorageImpl,
+    is_on_current_stream: bool,
+) {
     // SAFETY: whoever is taking the pointer keeps the storage alive.
     if let Some(storage) = unsafe { StorageRef::new(storage) } {
-        notify(|| H::before_write(&storage));
+        notify(|| H::before_write(&storage, is_on_current_stream));
     }
 }
 
@@ -201,8 +213,8 @@ unsafe extern "C" fn pass_begins<H: Hooks>(id: u64, pass: *const ffi::Pass) {
     notify(|| H::pass_begins(id, &Pass(pass)));
 }
 
-extern "C" fn pass_ends<H: Hooks>(id: u64) {
-    notify(|| H::pass_ends(id));
+extern "C" fn pass_ends<H: Hooks>(id: u64) -> bool {
+    contain(|| H::pass_ends(id)).is_some()
 }
 
 extern "C" fn out_of_memory<H: Hooks>(device: Device) -> ffi::Relief {

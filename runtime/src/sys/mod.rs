@@ -3,6 +3,7 @@
 mod device;
 mod excerpt;
 mod ffi;
+mod fingerprint;
 #[cfg(all(target_os = "linux", target_env = "gnu"))]
 mod heap;
 #[cfg(not(all(target_os = "linux", target_env = "gnu")))]
@@ -26,17 +27,18 @@ pub(crate) use ffi::{
     Device, Reading, Stream, remat_cpu_tensor_bytes as cpu_tensor_bytes,
     remat_determinism as determinism,
     remat_exchange_graph_optimization as exchange_graph_optimization,
-    remat_grad_is_enabled as grad_is_enabled, remat_is_in_python as is_in_python,
+    remat_grad_is_enabled as grad_is_enabled,
     remat_is_inside_parallel_loop as is_inside_parallel_loop, remat_next_sequence as next_sequence,
-    remat_python_has_saved_hooks as python_has_saved_hooks, remat_set_recording as set_recording,
-    remat_use_expandable_segments as use_expandable_segments,
+    remat_python_has_saved_hooks as python_has_saved_hooks, remat_resizes as resizes,
+    remat_set_recording as set_recording, remat_use_expandable_segments as use_expandable_segments,
 };
+pub(crate) use fingerprint::Fingerprint;
 pub(crate) use heap::{Headroom, idle_bytes as idle_heap_bytes, release_idle as release_idle_heap};
-pub(crate) use hooks::{Hooks, Pass, Relief, Saved, current_pass, install};
+pub(crate) use hooks::{Hooks, Pass, Relief, Saved, Unpacking, current_pass, install};
 pub(crate) use mask::Mask;
 pub(crate) use meter::Meter;
 pub(crate) use observe::{Node, WeakTensor};
-pub(crate) use operator::{Call, Invocation, Outcome, Results, Witness};
+pub(crate) use operator::{Call, Invocation, Outcome, Results, Side, Witness};
 pub(crate) use process::{Thread, between_forks, forks, on_new_thread, thread_is_ending};
 pub(crate) use status::{Failure, is_out_of_memory};
 pub(crate) use storage::{Storage, StorageId, StorageRef, WeakStorage};

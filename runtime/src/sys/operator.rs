@@ -1,6 +1,6 @@
 //! An operator on its way to a kernel, and the capture that can run it again.
 
-use std::ffi::{CStr, CString, c_char};
+use std::ffi::{CStr, CString, c_char, c_void};
 use std::marker::PhantomData;
 use std::mem::MaybeUninit;
 use std::ptr::{self, NonNull};
@@ -253,6 +253,11 @@ impl Outcome<'_> {
         self.0.input_count
     }
 
+    /// The sizes that its inputs' storages had before it ran, summed.
+    pub fn input_storage_bytes(&self) -> u64 {
+        self.earlier_inputs().iter().map(|input| input.storage_bytes).sum()
+    }
+
     pub fn had_input(&self, storage: StorageId) -> bool {
         self.earlier_inputs().iter().any(|input| input.storage.addr() == storage.0)
     }
@@ -283,12 +288,45 @@ unsafe impl Send for Call {}
 // SAFETY: as for `Send`.
 unsafe impl Sync for Call {}
 
+/// Which of a call's tensors one is.
+#[derive(Clone, Copy)]
+pub(crate) enum Side {
+    Input,
+    Result,
+}
+
+/// Is shown each input of a replay once it has run, and then each result. It must not panic.
+type Inspect<'a> = &'a mut dyn FnMut(Side, usize, &TensorFacts);
+
 impl Call {
+    /// The same for two calls only if all that can choose a kernel was set alike for both.
+    pub fn settings(&self) -> usize {
+        // SAFETY: `self` owns a live call.
+        unsafe { ffi::remat_call_settings(self.0.as_ptr()) }.addr()
+    }
+
     /// Runs it again, and returns the storages of its first `results` tensor results.
     ///
     /// Each input holds the value that it held in forward. There are none for an operator that
     /// reads only its inputs' geometry.
-    pub fn replay(&self, inputs: &[Placed], results: usize) -> Result<Results, Failure> {
+    pub fn replay(
+        &self,
+        inputs: &[Placed],
+        results: usize,
+        mut inspect: Option<Inspect<'_>>,
+    ) -> Result<Results, Failure> {
+        unsafe extern "C" fn visit(
+            inspect: *mut c_void,
+            is_result: bool,
+            index: usize,
+            facts: *const ffi::TensorFacts,
+        ) {
+            let side = if is_result { Side::Result } else { Side::Input };
+            // SAFETY: `inspect` is the closure below, the tensor is alive, and the wrapper is transparent.
+            unsafe { (*inspect.cast::<Inspect<'_>>())(side, index, &*facts.cast()) }
+        }
+        let inspector =
+            inspect.as_mut().map(|it| ffi::Inspector { context: ptr::from_mut(it).cast(), visit });
         // SAFETY: `self` owns a live call.
         let expected = unsafe { ffi::remat_call_input_count(self.0.as_ptr()) };
         assert!(inputs.is_empty() || inputs.len() == expected);
@@ -303,7 +341,8 @@ impl Call {
         let mut outputs = SmallVec::<[_; 4]>::from_elem(ptr::null_mut(), results);
         // SAFETY: both arrays have the lengths that the shim expects.
         let succeeded = unsafe {
-            ffi::remat_call_replay(self.0.as_ptr(), raw.as_ptr(), outputs.as_mut_ptr(), results)
+            let (call, outputs) = (self.0.as_ptr(), outputs.as_mut_ptr());
+            ffi::remat_call_replay(call, raw.as_ptr(), outputs, results, inspector.as_ref())
         };
         let outputs = outputs.into_iter().map(|raw| NonNull::new(raw).map(Storage)).collect();
         check(succeeded).map(|()| outputs)

@@ -1,7 +1,6 @@
 //! References to libtorch's storages.
 
 use std::fs::File;
-use std::hash::Hasher;
 use std::io;
 use std::marker::PhantomData;
 use std::mem::ManuallyDrop;
@@ -102,6 +101,12 @@ impl Storage {
         unsafe { ffi::remat_storage_is_watched(self.0.as_ptr()) }
     }
 
+    /// Whether it has been given new memory since [`super::resizes`] was `time`. It has been watched throughout.
+    pub fn is_resized_since(&self, time: u64) -> bool {
+        // SAFETY: `self` keeps the storage alive.
+        unsafe { ffi::remat_storage_is_resized_since(self.0.as_ptr(), time) }
+    }
+
     pub fn unwatch(&self) {
         // SAFETY: `self` keeps the storage alive.
         unsafe { ffi::remat_watch_disarm(self.0.as_ptr()) }
@@ -173,25 +178,6 @@ impl Storage {
         self.copy(0, &zeros, 0..bytes, true)
     }
 
-    /// A small storage on the same device that tells two kernels' results apart. This never waits.
-    pub fn fingerprint(&self) -> Result<Self, Failure> {
-        // SAFETY: `self` keeps the storage alive.
-        check_pointer(unsafe { ffi::remat_storage_fingerprint(self.0.as_ptr()) }).map(Self)
-    }
-
-    /// A hash of the contents. This waits for an accelerator.
-    pub fn checksum(&self) -> Result<u64, Failure> {
-        let whole = 0..self.bytes();
-        if !self.device().is_cpu() {
-            let host = Self::allocate(Device::CPU, whole.end)?;
-            host.copy(0, self, whole, true)?;
-            return host.checksum();
-        }
-        let mut hasher = rustc_hash::FxHasher::default();
-        hasher.write(self.host_bytes(&whole));
-        Ok(hasher.finish())
-    }
-
     pub fn write_to(&self, part: Range<u64>, file: &File, position: u64) -> io::Result<()> {
         file.write_all_at(self.host_bytes(&part), position)
     }
@@ -253,6 +239,12 @@ impl WeakStorage {
     pub fn upgrade(&self) -> Option<Storage> {
         // SAFETY: `self` keeps the reference counts alive.
         NonNull::new(unsafe { ffi::remat_weak_upgrade(self.0.as_ptr()) }).map(Storage)
+    }
+
+    /// Its size, or its last one.
+    pub fn bytes(&self) -> u64 {
+        // SAFETY: `self` keeps the object, though not its memory.
+        unsafe { ffi::remat_storage_bytes(self.0.as_ptr()) }
     }
 
     /// The number of strong references.

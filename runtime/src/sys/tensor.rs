@@ -73,6 +73,11 @@ impl TensorFacts {
         self.0.borrowed
     }
 
+    /// libtorch's number for its type.
+    pub fn type_number(&self) -> i8 {
+        self.0.scalar_type
+    }
+
     /// A type that tch cannot name reads as bytes.
     pub fn kind(&self) -> Kind {
         use Kind::*;

@@ -4,7 +4,6 @@
 //! tape too, on which nothing is recorded, so that all its values are held.
 
 pub(crate) mod budgets;
-mod choice;
 mod holdings;
 mod readings;
 mod records;
@@ -13,7 +12,6 @@ mod state;
 mod usage;
 pub(crate) mod watch;
 
-pub(crate) use choice::{Choice, choices_have_differed};
 pub(crate) use holdings::holdings;
 pub(crate) use readings::Readings;
 pub(crate) use records::{Entered, Note, Recipe, Recorded, Route, describe};

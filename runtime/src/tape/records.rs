@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::choice::Choice;
 use super::slots::SlotId;
+use crate::check::Check;
 use crate::graph::reason::Reason;
 use crate::graph::{Footprint, Operator, ScopeId, ValueId};
 use crate::plan::Verdict;
@@ -44,10 +44,7 @@ pub(crate) struct Note {
     pub entry: Option<EntryId>,
     pub reason: Reason,
     pub verdict: Option<Verdict>,
-    pub checksum: Option<u64>,
-    /// Where its bytes were when an operator first read them, if it has no producer.
-    pub address: Option<usize>,
-    /// Its storage has padding or scratch space, whose bytes may differ from run to run.
+    /// Some of its bytes may come from uninitialised memory, and so differ from run to run.
     pub has_undefined_bytes: bool,
     pub was_dropped: bool,
 }
@@ -64,8 +61,6 @@ impl Note {
             entry: None,
             reason: "",
             verdict: None,
-            checksum: None,
-            address: None,
             has_undefined_bytes: false,
             was_dropped: false,
         }
@@ -89,7 +84,7 @@ pub(crate) fn describe(facts: &TensorFacts, operator: Option<&'static Operator>)
 /// How to make an operator's results again.
 #[derive(Clone)]
 pub(crate) enum Recipe {
-    Call(Call, Option<Arc<Choice>>),
+    Call(Call, Check),
     Bits(Arc<(Mask, Option<Arc<Charge>>)>),
 }
 

@@ -3,10 +3,14 @@
 use std::ops::{Index, IndexMut, RangeInclusive};
 
 use rustc_hash::{FxBuildHasher, FxHashMap};
+use smallvec::SmallVec;
 
 use super::watch::{self, Watcher};
 use crate::graph::{Table, ValueId, define_ids};
-use crate::sys::{Storage, StorageId, WeakStorage};
+use crate::sys::{self, Storage, StorageId, WeakStorage};
+
+/// A layer's weights are freed together, so the last few that it has read are enough to look at.
+const LAST_READ: usize = 8;
 
 define_ids! {
     SlotId, "slot";
@@ -24,6 +28,8 @@ pub(crate) struct Slot {
     /// The program may still use the current value, which has one reference for that.
     pub is_live: bool,
     is_watched: bool,
+    /// The process's count of resizes when the watch of the current value began.
+    resizes: u64,
     pub is_parameter: bool,
     /// Saved on a stream other than its device's compute stream.
     pub is_stray: bool,
@@ -36,6 +42,16 @@ impl Slot {
 
     pub fn owners(&self) -> u32 {
         self.storage.as_ref().map_or(0, WeakStorage::owners)
+    }
+
+    pub fn set_current(&mut self, value: ValueId) {
+        (self.current, self.resizes) = (value, sys::resizes());
+    }
+
+    /// Whether its storage, which had `bytes` for the current value, has been resized. That takes no
+    /// mutable pointer.
+    pub fn is_resized(&self, storage: &Storage, bytes: u64) -> bool {
+        storage.bytes() != bytes || storage.is_resized_since(self.resizes)
     }
 
     /// Its storage, if that is alive and still has this value.
@@ -52,6 +68,9 @@ pub(crate) struct Slots {
     pub alive: Vec<SlotId>,
     /// Work done since then, which pays for the next look.
     pub credit: usize,
+    /// Those whose held values were read last, in a ring.
+    last_read: SmallVec<[SlotId; LAST_READ]>,
+    reads: usize,
 }
 
 impl Slots {
@@ -62,6 +81,8 @@ impl Slots {
             by_storage: FxHashMap::with_capacity_and_hasher(capacity.min(56), FxBuildHasher),
             alive: Vec::with_capacity(capacity.min(56)),
             credit: 0,
+            last_read: SmallVec::new(),
+            reads: 0,
         }
     }
 
@@ -81,6 +102,7 @@ impl Slots {
             savers: u64::MAX..=u64::MAX,
             is_live,
             is_watched: false,
+            resizes: 0,
             is_parameter: false,
             is_stray: false,
         });
@@ -98,10 +120,33 @@ impl Slots {
 
     pub fn watch(&mut self, slot: SlotId, storage: &Storage) {
         if !std::mem::replace(&mut self.all[slot].is_watched, true) {
+            self.all[slot].resizes = sys::resizes();
             watch::add(storage, &self.watcher);
         } else if !storage.is_watched() {
             storage.watch();
         }
+    }
+
+    /// A recorded operator reads a slot's held value, which is not empty.
+    pub fn note_read(&mut self, slot: SlotId) {
+        if !self.last_read.contains(&slot) {
+            match self.last_read.get_mut(self.reads % LAST_READ) {
+                Some(oldest) => *oldest = slot,
+                None => self.last_read.push(slot),
+            }
+            self.reads += 1;
+        }
+    }
+
+    /// Whether the program has freed the memory of a value that was read lately. It says so once.
+    pub fn take_news_of_freeing(&mut self) -> bool {
+        let is_freed =
+            |&slot: &SlotId| self.all[slot].storage.as_ref().is_some_and(|it| it.bytes() == 0);
+        let is_any_freed = self.last_read.iter().any(is_freed);
+        if is_any_freed {
+            (self.last_read, self.reads) = Default::default();
+        }
+        is_any_freed
     }
 
     /// The watch has fired, and has forgotten this tape.

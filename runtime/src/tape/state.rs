@@ -3,7 +3,6 @@
 //! No edit runs a kernel or waits. Whatever does is a step in the planner's schedule.
 
 use std::cell::Cell;
-use std::cmp::Ordering;
 use std::sync::{Arc, Weak};
 
 use smallvec::SmallVec;
@@ -18,7 +17,7 @@ use crate::lock::{Guard, Ranked, TAPE};
 use crate::plan::{Limits, Place, Planner, Retention};
 use crate::report::{Account, Charge, Event};
 use crate::residency::Residency;
-use crate::sys::{self, Device, Storage, TensorFacts, Thread};
+use crate::sys::{self, Device, Placed, Storage, TensorFacts, Thread};
 
 // The size of this thread's last graph. The next is usually alike, and then never has to grow.
 thread_local!(static CAPACITY: Cell<Capacity> = Cell::default());
@@ -129,16 +128,12 @@ impl State {
         self.slots[self.notes[value].slot].original(value)
     }
 
-    /// Fails if the storage that had a value has given up its memory, which the watch does not see.
-    pub fn check_memory(&self, value: ValueId, storage: &Storage) -> Result<(), &'static str> {
-        let has_moved = self.notes[value].address.is_some_and(|it| it != storage.address().addr());
-        // Growing moves it too, but with its contents.
-        let is_intact = match storage.bytes().cmp(&self.graph[value].bytes) {
-            Ordering::Less => false,
-            Ordering::Equal => !has_moved,
-            Ordering::Greater => true,
-        };
-        is_intact.then_some(()).ok_or("an input's memory has been freed by resizing its storage")
+    /// Whether a value's storage has been resized while it had that value, and so may have lost it.
+    pub fn is_resized(&self, value: ValueId, storage: &Storage) -> bool {
+        let slot = &self.slots[self.notes[value].slot];
+        slot.current == value
+            && slot.id() == Some(storage.id())
+            && slot.is_resized(storage, self.graph[value].bytes)
     }
 
     /// Changes the graph, and lets go of whatever that leaves unneeded.
@@ -262,6 +257,22 @@ impl State {
         }
     }
 
+    /// A slot's value has been replayed or swapped back, for code that may write to it. The plain program
+    /// has one storage for it, so this one becomes the slot's.
+    pub fn adopt(&mut self, slot: SlotId, placed: &Placed) {
+        let (value, storage) = (self.slots[slot].current, &placed.storage);
+        if self.graph[value].producer.is_some() {
+            self.revive(slot, storage);
+        } else if self.graph[value].is_needed() && self.slots.find(storage.id()).is_none() {
+            let is_whole = placed.shift == 0 && storage.bytes() >= self.graph[value].bytes;
+            self.residency.settle_in(value, placed, is_whole);
+            if is_whole {
+                self.slots.attach(slot, storage);
+                self.slots.watch(slot, storage);
+            }
+        }
+    }
+
     /// A slot has a new value. If that has a producer, it comes with the reference for being live.
     pub fn succeed(&mut self, slot: SlotId, new: ValueId, storage: &Storage) {
         let old = self.slots[slot].current;
@@ -270,7 +281,7 @@ impl State {
             self.edit(|graph, unneeded| graph.unsave(old, unneeded));
         }
         self.end_life(slot);
-        self.slots[slot].current = new;
+        self.slots[slot].set_current(new);
         self.slots[slot].is_live = self.graph[new].producer.is_some();
         if self.graph[old].producer.is_some() && self.residency.is_in(old, storage) {
             self.residency.release(old);

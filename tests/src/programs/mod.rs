@@ -1,8 +1,10 @@
 //! Random programs, with regions at random places. A seed decides all of one.
 
+mod hazards;
 mod steps;
 
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use rand::rngs::StdRng;
 use rand::seq::SliceRandom;
@@ -10,6 +12,7 @@ use rand::{Rng, SeedableRng};
 use remat::{Decision, Region, Selector};
 use tch::{Kind, TchError, Tensor};
 
+use crate::hazards::Pointer;
 use crate::oracle::{Case, Way, swap_everything};
 use crate::target::FLOAT;
 
@@ -27,6 +30,18 @@ pub enum Mix {
     Budgets,
     /// All of those together.
     Everything,
+    /// The same, in a program that also writes through earlier pointers, frees and refills storages,
+    /// overwrites saved values in backward, and changes settings.
+    Hazards,
+}
+
+/// How a program has ended.
+#[derive(Default)]
+pub struct Ending {
+    /// It has done something that no replay can be right after.
+    pub may_fail: bool,
+    /// Its first error of remat's.
+    pub error: Option<String>,
 }
 
 struct Program<'a> {
@@ -38,6 +53,12 @@ struct Program<'a> {
     statistics: [Tensor; 2],
     /// Host memory that the program copies to the device, and refills.
     staging: Tensor,
+    /// An input that autograd never saves.
+    offset: Tensor,
+    pointers: Vec<Pointer>,
+    /// What remat learns of one program's regions must not spare the next its hazards.
+    name: String,
+    ending: &'a mut Ending,
 }
 
 /// Runs `body` on another thread, while this one waits.
@@ -56,7 +77,7 @@ fn on_second_thread<R>(body: impl FnOnce() -> R) -> R {
 }
 
 /// Runs the program `seed`. Its regions are left out if `case` is the plain one.
-pub fn run(case: &Case, mix: Mix, seed: u64) {
+pub fn run(case: &Case, mix: Mix, seed: u64) -> Ending {
     let tensors = (0..5).map(|index| match index {
         0 | 1 => case.weight(&[SIDE, SIDE]),
         2 => case.variable(case.randn(&[SIDE, SIDE])),
@@ -66,7 +87,21 @@ pub fn run(case: &Case, mix: Mix, seed: u64) {
     let statistics = [(); 2].map(|()| case.variable(case.randn(&[SIDE]).abs()));
     let (rng, staging) = (StdRng::seed_from_u64(seed), Tensor::randn([SIDE, SIDE], FLOAT));
     let staging = case.target.pin(&staging);
-    let mut program = Program { case, mix, rng, tensors, statistics, staging: staging.detach() };
+    static RUNS: AtomicU64 = AtomicU64::new(0);
+    let run = if mix == Mix::Hazards { RUNS.fetch_add(1, Ordering::Relaxed) } else { 0 };
+    let mut ending = Ending::default();
+    let mut program = Program {
+        case,
+        mix,
+        rng,
+        tensors,
+        statistics,
+        staging: staging.detach(),
+        offset: case.target.place(&Tensor::ones([SIDE, SIDE], FLOAT)),
+        pointers: Vec::new(),
+        name: format!("checkpoint {run}"),
+        ending: &mut ending,
+    };
     for _ in 0..program.rng.gen_range(1..5) {
         match program.rng.gen_range(0..12) {
             0 => on_second_thread(|| program.region(0)),
@@ -77,9 +112,22 @@ pub fn run(case: &Case, mix: Mix, seed: u64) {
         }
     }
     // The loss may be of a view that autograd forbids.
-    let finished = catch_unwind(AssertUnwindSafe(|| program.finish().is_ok()));
-    case.note(format!("backward succeeded: {:?}", finished.ok()));
+    let finished = catch_unwind(AssertUnwindSafe(|| program.finish())).ok();
+    case.note(format!("backward succeeded: {:?}", finished.as_ref().map(Result::is_ok)));
+    if let Some(Err(error)) = finished {
+        ending.note(&error);
+    }
     case.target.synchronize();
+    ending
+}
+
+impl Ending {
+    fn note(&mut self, error: &TchError) {
+        let text = error.to_string();
+        if text.contains("cannot recompute") {
+            self.error.get_or_insert(text);
+        }
+    }
 }
 
 impl Program<'_> {
@@ -102,7 +150,7 @@ impl Program<'_> {
             return Region::exclude("excluded");
         }
         let mut mix = self.mix;
-        if mix == Mix::Everything {
+        if matches!(mix, Mix::Everything | Mix::Hazards) {
             mix = *[Mix::Checkpoints, Mix::Swaps, Mix::Budgets].choose(&mut self.rng).unwrap();
         }
         let selectors =
@@ -110,7 +158,7 @@ impl Program<'_> {
         let selectors = selectors.choose(&mut self.rng).cloned();
         let is_swap = mix == Mix::Swaps && self.rng.gen_bool(0.5);
         let mut region =
-            if is_swap { Region::swap("swap") } else { Region::checkpoint("checkpoint") };
+            if is_swap { Region::swap("swap") } else { Region::checkpoint(&self.name) };
         if depth == 0 && mix == Mix::Budgets {
             region = region.budget(self.rng.gen_range(1..4000));
         }
@@ -141,7 +189,12 @@ impl Program<'_> {
         // tch panics, rather than return an error, where an operator with a scalar fails.
         match catch_unwind(AssertUnwindSafe(|| self.random_step())) {
             Ok(Ok(result)) => self.tensors.extend(result),
-            _ => self.case.note("a step failed".into()),
+            failed => {
+                if let Ok(Err(error)) = failed {
+                    self.ending.note(&error);
+                }
+                self.case.note("a step failed".into());
+            }
         }
         while self.tensors.len() > 5 && self.rng.gen_bool(0.5) {
             drop(self.tensors.remove(self.rng.gen_range(2..self.tensors.len() - 1)));

@@ -4,7 +4,7 @@ use rand::Rng;
 use rand::seq::SliceRandom;
 use tch::{Kind, TchError, Tensor};
 
-use super::{Program, SIDE};
+use super::{Mix, Program, SIDE};
 use crate::native;
 
 type Step = Result<Tensor, TchError>;
@@ -12,6 +12,9 @@ type Step = Result<Tensor, TchError>;
 impl Program<'_> {
     pub(super) fn random_step(&mut self) -> Result<Option<Tensor>, TchError> {
         let x = self.pick();
+        if self.mix == Mix::Hazards && self.rng.gen_bool(0.2) {
+            return self.hazard(&x);
+        }
         let y = self.pick().f_to_kind(x.kind())?;
         Ok(Some(match self.rng.gen_range(0..23) {
             0..5 => self.unary(&x)?,

@@ -9,6 +9,7 @@ mod budgets;
 mod child;
 mod chunks;
 mod control_flow;
+mod hazards;
 mod heap;
 mod holding;
 mod long_runs;

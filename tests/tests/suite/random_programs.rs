@@ -1,7 +1,10 @@
 //! Random programs against the plain run. `REMAT_TEST_SEEDS=0..20000` tries more of them.
 
+use std::cell::RefCell;
+
+use remat_tests::hazards::is_clear;
 use remat_tests::oracle::{Case, Way, swap_everything};
-use remat_tests::programs::{self, Mix};
+use remat_tests::programs::{self, Ending, Mix};
 use remat_tests::target::{Target, take_turn};
 
 use crate::child;
@@ -34,16 +37,19 @@ fn assert_advice_is_sound(report: &remat::Report) {
 fn check(mix: Mix) {
     // What a program with a cycle leaves on the device must not meet other tests.
     if !child::is_child() {
-        return drop(child::text(child::command().output(), true));
+        return print!("{}", child::text(child::command().output(), true));
     }
     hide_expected_panics();
     take_turn();
     let policies = ["", "in_flight = 0", "in_flight = 0\nprefetch = 0"].map(swap_everything);
     let mut failures = Vec::new();
     for target in Target::all() {
-        let (mut saving, mut profiled) = (0, 0);
+        let (mut saving, mut profiled, mut errors) = (0, 0, 0);
         for seed in seeds() {
-            let run = |way| Case::run(target, way, |case| programs::run(case, mix, seed));
+            let ending = RefCell::new(Ending::default());
+            let run = |way| {
+                Case::run(target, way, |case| drop(ending.replace(programs::run(case, mix, seed))))
+            };
             let before = target.allocated();
             let expected = run(Way::Plain);
             let is_sound = target.take_violations().is_empty();
@@ -66,10 +72,20 @@ fn check(mix: Mix) {
             let leak =
                 || (frees_all && !target.settles_at(before)).then(|| "memory has leaked".into());
             let violation = target.take_violations().pop().or_else(leak).filter(|_| is_sound);
-            let fault = target.fault(&expected, &actual, || run(Way::Plain)).or(violation);
+            let fault = match ending.take() {
+                Ending { error: Some(error), may_fail } => {
+                    errors += 1;
+                    (!may_fail || !is_clear(&error)).then_some(error)
+                }
+                _ => target.fault(&expected, &actual, || run(Way::Plain)),
+            };
+            let fault = fault.or(violation);
             failures.extend(fault.map(|fault| format!("seed {seed} on {target:?}: {fault}")));
         }
         assert!(profiled < 50 || 3 * saving > profiled, "{saving} of {profiled} saved memory");
+        let count = seeds().count();
+        println!("{target:?}: {errors} of {count} programs ended in an error of remat's");
+        assert!(mix != Mix::Hazards || count < 300 || (1..count / 4).contains(&errors));
     }
     assert!(failures.is_empty(), "{} failed:\n{}", failures.len(), failures.join("\n"));
 }
@@ -95,6 +111,11 @@ fn with_everything() {
 }
 
 #[test]
+fn with_hazards() {
+    check(Mix::Hazards);
+}
+
+#[test]
 fn with_the_fake_key_taken() {
     if child::is_child() {
         remat_tests::native::take_fake_key();
@@ -111,8 +132,9 @@ fn a_checkpoints_peak_is_never_much_above_the_plain_one() {
     hide_expected_panics();
     take_turn();
     let peak = |way, seed| {
-        let run =
-            || Case::run(Target::Cpu, way, |case| programs::run(case, Mix::Checkpoints, seed));
+        let run = || {
+            Case::run(Target::Cpu, way, |case| drop(programs::run(case, Mix::Checkpoints, seed)))
+        };
         remat::profile(run).1.peak_bytes() as f64
     };
     let mut ratios = Vec::from_iter(

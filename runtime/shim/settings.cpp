@@ -1,0 +1,196 @@
+// libtorch's context is read and written as bytes. Its setters would not do: each version adds some, several
+// change more than their getters show, and a precision that is inherited would come back as one that was set.
+#include "settings.h"
+
+#include <ATen/Context.h>
+#include <ATen/Parallel.h>
+#include <ATen/autocast_mode.h>
+#include <c10/core/GradMode.h>
+
+#include <cstring>
+#include <forward_list>
+#include <span>
+
+namespace remat {
+
+namespace {
+
+std::span<char> switches_of(at::Context& context);
+bool& has_changed(at::NoTF32Guard& guard);
+
+// An explicit instantiation may name private members. Those from `First` up to `End` are plain data.
+template <auto First, auto End, auto Changed>
+struct ContextMembers {
+  friend std::span<char> switches_of(at::Context& context) {
+    return {reinterpret_cast<char*>(&(context.*First)), reinterpret_cast<char*>(&(context.*End))};
+  }
+  friend bool& has_changed(at::NoTF32Guard& guard) { return guard.*Changed; }
+};
+
+#if REMAT_LIBTORCH_SINCE(2, 9)
+
+template struct ContextMembers<&at::Context::enabled_cudnn, &at::Context::fp32_precision, &at::NoTF32Guard::changed>;
+
+auto& precisions_of(at::Context& context);
+template <auto Member>
+struct PrecisionMember {
+  friend auto& precisions_of(at::Context& context) { return context.*Member; }
+};
+template struct PrecisionMember<&at::Context::fp32_precision>;
+
+#else
+
+template struct ContextMembers<&at::Context::enabled_cudnn, &at::Context::prev_allocator_ptr_, &at::NoTF32Guard::changed>;
+
+std::map<int, int>& precisions_of(at::Context&) {
+  static auto& none = *new std::map<int, int>;
+  return none;
+}
+
+#endif
+
+// The processor's rounding, and whether it flushes denormals.
+#if defined(__SSE__)
+constexpr uint32_t kStatusBits = 0x3f;
+uint32_t float_mode() { return __builtin_ia32_stmxcsr() & ~kStatusBits; }
+void set_float_mode(uint32_t mode) { __builtin_ia32_ldmxcsr(mode); }
+#elif defined(__aarch64__)
+uint32_t float_mode() {
+  uint64_t mode;
+  asm volatile("mrs %0, fpcr" : "=r"(mode));
+  return mode;
+}
+void set_float_mode(uint32_t mode) { asm volatile("msr fpcr, %0" : : "r"(uint64_t{mode})); }
+#else
+uint32_t float_mode() { return 0; }
+void set_float_mode(uint32_t) {}
+#endif
+
+// A guard sets a flag of its thread's, and clears it as it ends.
+void set_without_tf32(bool is_on) {
+  at::NoTF32Guard guard;
+  has_changed(guard) = !is_on;
+}
+
+void set_in_rocm_backward(bool is_on) {
+  alignas(at::ROCmBackwardPassGuard) char room[sizeof(at::ROCmBackwardPassGuard)];
+  auto* guard = new (room) at::ROCmBackwardPassGuard;
+  if (!is_on) std::destroy_at(guard);
+}
+
+struct ThreadSettings {
+  int threads = at::get_num_threads();
+  uint32_t floats = float_mode();
+  bool is_without_tf32 = at::NoTF32Guard::should_disable_tf32();
+  bool is_in_rocm_backward = at::ROCmBackwardPassGuard::is_backward_pass();
+
+  bool operator==(const ThreadSettings&) const = default;
+};
+
+bool has_own_autocast(c10::DeviceType device) {
+  return device != c10::DeviceType::CPU && at::autocast::is_autocast_available(device);
+}
+
+}  // namespace
+
+struct Settings {
+  using Precisions = std::remove_reference_t<decltype(precisions_of(at::globalContext()))>;
+
+  ThreadSettings thread;
+  std::string switches;
+  // Sorted or not, a copy has the order of its original.
+  std::vector<Precisions::value_type> precisions;
+
+  bool describes(const ThreadSettings& own, at::Context& context) const {
+    return thread == own && std::memcmp(switches.data(), switches_of(context).data(), switches.size()) == 0 &&
+           std::ranges::equal(precisions, precisions_of(context));
+  }
+
+  static const Settings* current() {
+    static at::Context& context = at::globalContext();
+    thread_local const Settings* last = nullptr;
+    const ThreadSettings own;
+    if (last != nullptr && last->describes(own, context)) return last;
+
+    static auto& known = *new std::forward_list<Settings>;
+    static std::mutex mutex;
+    std::lock_guard lock(mutex);
+    const auto found = std::ranges::find_if(known, [&](const Settings& each) { return each.describes(own, context); });
+    if (found != known.end()) return last = &*found;
+    const auto switches = switches_of(context);
+    const Precisions& precisions = precisions_of(context);
+    known.push_front({own, {switches.begin(), switches.end()}, {precisions.begin(), precisions.end()}});
+    return last = &known.front();
+  }
+
+  bool shares_the_process_with(const Settings& other) const {
+    return this == &other || (switches == other.switches && precisions == other.precisions);
+  }
+
+  // Sets only what differs.
+  void replace(const Settings& present) const {
+    if (this == &present) return;
+    if (thread.threads != present.thread.threads) at::set_num_threads(thread.threads);
+    set_float_mode(thread.floats);
+    set_without_tf32(thread.is_without_tf32);
+    set_in_rocm_backward(thread.is_in_rocm_backward);
+    at::Context& context = at::globalContext();
+    for (size_t index = 0; index < switches.size(); ++index) {
+      if (switches[index] != present.switches[index]) switches_of(context)[index] = switches[index];
+    }
+    if (precisions == present.precisions) return;
+    for (const auto& [key, precision] : precisions) precisions_of(context)[key] = precision;
+  }
+};
+
+Ambient Ambient::current(c10::DeviceType device) {
+  return {
+      c10::impl::tls_local_dispatch_key_set(),
+      Settings::current(),
+      at::autocast::get_autocast_dtype(at::kCPU),
+      has_own_autocast(device) ? at::autocast::get_autocast_dtype(device) : at::ScalarType::Undefined,
+      c10::GradMode::is_enabled(),
+  };
+}
+
+namespace {
+
+std::shared_mutex& replays() {
+  static auto& mutex = *new std::shared_mutex;
+  return mutex;
+}
+
+void replace_ambient(const Ambient& present, const Ambient& wanted, c10::DeviceType device) {
+  c10::impl::_force_tls_local_dispatch_key_set(wanted.keys);
+  if (present.grad_mode != wanted.grad_mode) c10::GradMode::set_enabled(wanted.grad_mode);
+  if (present.cpu_autocast != wanted.cpu_autocast) at::autocast::set_autocast_dtype(at::kCPU, wanted.cpu_autocast);
+  if (present.device_autocast != wanted.device_autocast) at::autocast::set_autocast_dtype(device, wanted.device_autocast);
+  wanted.settings->replace(*present.settings);
+}
+
+}  // namespace
+
+Replaying::Replaying(const Ambient& forward, c10::DeviceType device)
+    : forward_(forward),
+      device_(device),
+      beside_others_(replaying ? std::shared_lock<std::shared_mutex>() : std::shared_lock(replays())),
+      before_(Ambient::current(device)),
+      was_replaying_(replaying),
+      was_caching_(at::autocast::is_autocast_cache_enabled()) {
+  if (beside_others_ && !forward.settings->shares_the_process_with(*before_.settings)) {
+    beside_others_.unlock();
+    alone_ = std::unique_lock(replays());
+    before_ = Ambient::current(device);
+  }
+  replace_ambient(before_, forward, device);
+  at::autocast::set_autocast_cache_enabled(false);
+  replaying = true;
+}
+
+Replaying::~Replaying() {
+  replaying = was_replaying_;
+  at::autocast::set_autocast_cache_enabled(was_caching_);
+  guarded([&] { replace_ambient(forward_, before_, device_); });
+}
+
+}  // namespace remat

@@ -1,0 +1,70 @@
+//! Chooses the calls whose results are checked: all of a new kind, and a share of the rest.
+
+use std::cell::Cell;
+use std::hash::{BuildHasher, Hash};
+use std::sync::Mutex;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+
+use rustc_hash::{FxBuildHasher, FxHashMap};
+
+use crate::lock::lock;
+
+/// One call in so many is checked, however well its kind is known.
+const SHARE: u64 = 64;
+const CACHED: usize = 256;
+
+/// How many runs of backward have ended in the process.
+static PASSES: AtomicU64 = AtomicU64::new(0);
+/// Every kind counts as new until so many have.
+static ALL_NEW_UNTIL: AtomicU64 = AtomicU64::new(0);
+
+/// Calls that are likely to have the same kernel.
+pub(super) struct Kind {
+    /// The runs of backward that had ended at its first call.
+    born: u64,
+    /// A replay of one has had its results checked.
+    pub is_tried: AtomicBool,
+}
+
+impl Kind {
+    pub fn of(key: impl Hash) -> &'static Self {
+        type Entry = Option<(u64, &'static Kind)>;
+        thread_local!(static CACHE: [Cell<Entry>; CACHED] = const { [const { Cell::new(None) }; CACHED] });
+        static ALL: Mutex<FxHashMap<u64, &'static Kind>> =
+            Mutex::new(FxHashMap::with_hasher(FxBuildHasher));
+
+        let key = FxBuildHasher.hash_one(key);
+        let new =
+            || &*Box::leak(Box::new(Self { born: PASSES.load(Relaxed), is_tried: false.into() }));
+        CACHE.with(|cache| {
+            let entry = &cache[key as usize % CACHED];
+            let cached = entry.get().filter(|&(known, _)| known == key).map(|(_, kind)| kind);
+            let kind = cached.unwrap_or_else(|| *lock(&ALL).entry(key).or_insert_with(new));
+            entry.set(Some((key, kind)));
+            kind
+        })
+    }
+
+    /// Whether this call's results are to be checked. Unless its kind is new, that takes `may_be_sampled`.
+    pub fn is_due(&self, may_be_sampled: bool) -> bool {
+        // A count would come back to the same calls in every step.
+        thread_local!(static RANDOM: Cell<u64> = const { Cell::new(0) });
+        let random =
+            RANDOM.get().wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
+        RANDOM.set(random);
+        let passes = PASSES.load(Relaxed);
+        passes == self.born
+            || passes < ALL_NEW_UNTIL.load(Relaxed)
+            || (may_be_sampled && random < u64::MAX / SHARE)
+    }
+}
+
+pub(super) fn note_end_of_pass() {
+    PASSES.fetch_add(1, Relaxed);
+}
+
+/// Has the next step checked throughout: a difference may have begun at an operator that was not.
+pub(super) fn doubt_all() {
+    ALL_NEW_UNTIL.store(PASSES.load(Relaxed) + 2, Relaxed);
+}
