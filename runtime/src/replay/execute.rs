@@ -135,6 +135,10 @@ fn needed_by(state: &State, value: ValueId) -> RangeInclusive<u64> {
 
 /// A value that `is_scheduled` moves only when a step says so.
 fn stash(state: &mut State, value: ValueId, is_scheduled: bool) {
+    // Whatever writes to it once it is back finds this tape by the watch.
+    if let Some(storage) = state.original(value) {
+        state.slots.watch(state.notes[value].slot, &storage);
+    }
     if let (Some(route), Some(storage)) = (&state.route, state.residency.resident(value))
         && let Ok(stream) = state.streams.or_current(storage.device())
     {
