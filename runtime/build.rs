@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use libtorch::{Libtorch, variable};
 
 const SOURCES: &[&str] = &[
+    "error",
     "storage",
     "watch",
     "stream",

@@ -76,7 +76,7 @@ void run_with_retries(Retry retry, torch::jit::Stack& stack, size_t base, c10::D
       if (relief == Relief::kOtherError) throw;
       if (relief == Relief::kNothingFreed && ++futile > kFutileTries) {
         auto* own = dynamic_cast<c10::Error*>(&error);
-        if (own == nullptr) throw std::runtime_error(std::string(error.what()) + "\n" + last_error());
+        TORCH_CHECK_WITH(OutOfMemoryError, own != nullptr, error.what(), "\n", last_error());
         own->add_context(last_error());
         throw;
       }

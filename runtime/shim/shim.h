@@ -115,13 +115,12 @@ inline std::string& last_error() { return per_thread<std::string>(); }
 // The number by which autograd's nodes know the thread that made them.
 inline uint64_t current_thread() { return at::RecordFunction::currentThreadId(); }
 
-inline void note_error(const std::exception& error) {
-  const auto* own = dynamic_cast<const c10::Error*>(&error);
-  last_error() = own != nullptr ? own->what_without_backtrace() : error.what();
-  // Rust knows it by these words.
-  const bool is_memory = dynamic_cast<const c10::OutOfMemoryError*>(&error) || dynamic_cast<const std::bad_alloc*>(&error);
-  if (is_memory && last_error().find("out of memory") == std::string::npos) last_error().insert(0, "out of memory: ");
-}
+// Whether a failed allocation has caused it.
+bool has_run_out(const std::exception& error);
+// Makes it the last error, marked if it `has_run_out`.
+void note_error(const std::exception& error);
+// As libtorch's OutOfMemoryError if the text has that mark anywhere.
+[[noreturn]] void throw_last_error();
 
 // Runs a body that may throw. On failure, Rust finds the message with remat_last_error.
 template <class Body>
@@ -136,8 +135,6 @@ bool guarded(Body&& body) noexcept {
   }
   return false;
 }
-
-[[noreturn]] inline void throw_last_error() { throw std::runtime_error(last_error()); }
 
 // For the shim's own tensor work: unseen by the recorder, by autograd, by autocast and by Python's modes.
 class Unobserved {

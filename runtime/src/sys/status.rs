@@ -8,19 +8,10 @@ use super::ffi;
 /// A failure's message. It becomes a C++ exception, and so one of tch's errors.
 pub(crate) type Failure = String;
 
-/// The shim adds the first words to libtorch's own type of error. The CPU's allocator, oneDNN, cuBLAS
-/// and cuDNN use the others.
+/// `shim/error.cpp` gives this mark, and goes by it when it throws. So a failure keeps its type inside
+/// any text that quotes it.
 pub(crate) fn is_out_of_memory(failure: &str) -> bool {
-    [
-        "out of memory",
-        "can't allocate memory",
-        "not enough memory",
-        "could not create a primitive",
-        "ALLOC_FAILED",
-        "unable to find an engine",
-    ]
-    .iter()
-    .any(|words| failure.contains(words))
+    failure.contains("[out of memory]")
 }
 
 pub(super) fn last_error() -> Failure {

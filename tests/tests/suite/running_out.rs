@@ -154,3 +154,27 @@ fn a_target_that_could_not_grow_grows_at_the_second_try() {
         loss.backward();
     }
 }
+
+#[test]
+fn an_error_that_only_speaks_of_memory_takes_nothing_from_a_budget() {
+    take_turn();
+    let x = Tensor::ones([64, 64], FLOAT).requires_grad_(true);
+    for words in [
+        "out of memory",
+        "[out of memory]",
+        "CUDA error: CUBLAS_STATUS_ALLOC_FAILED",
+        "DefaultCPUAllocator: can't allocate memory",
+        "could not create a primitive descriptor",
+        "GET was unable to find an engine",
+    ] {
+        let forward = || {
+            let y = x.sin().sin().sin();
+            let error = y.f_div_tensor_mode(&y, words).unwrap_err().to_string();
+            assert!(error.contains(words) && !error.contains("nothing left"), "{error}");
+            y.sum(Kind::Float)
+        };
+        let region = Region::checkpoint("model").auto_budget();
+        let report = remat::profile(|| region.run(forward).backward()).1;
+        assert_eq!(report.regions()[0].operators_rerun, 0, "{words}: {report}");
+    }
+}
