@@ -32,6 +32,7 @@ struct GeneratorState {
 
   explicit GeneratorState(const at::Generator& generator);
   void restore(at::Generator generator) const;
+  bool operator==(const GeneratorState& other) const;
 };
 
 // The generator that a call drew from, as it was before.

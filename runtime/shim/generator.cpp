@@ -88,6 +88,16 @@ void GeneratorState::restore(at::Generator generator) const {
   to->set_next_double_normal_sample(cpu->spare_double);
 }
 
+bool GeneratorState::operator==(const GeneratorState& other) const {
+  if (!cpu) {
+    Unobserved unobserved;
+    return clone.get_state().equal(other.clone.get_state());
+  }
+  const at::mt19937_data_pod ours = cpu->engine.data(), theirs = other.cpu->engine.data();
+  return ours.next_ == theirs.next_ && ours.state_ == theirs.state_ && cpu->spare_float == other.cpu->spare_float &&
+         cpu->spare_double == other.cpu->spare_double;
+}
+
 std::unique_ptr<Draw> Draw::record(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
                                    torch::jit::Stack& stack, Randomness randomness, c10::Device device) {
   at::Generator shared = generator_of(op, stack, randomness, device);
@@ -99,7 +109,13 @@ std::unique_ptr<Draw> Draw::record(const c10::OperatorHandle& op, c10::DispatchK
   const auto publish = c10::make_scope_exit([&] {
     guarded([&] { alias.defined() ? shared.graphsafe_set_state(alias) : GeneratorState(own).restore(shared); });
   });
-  run_with(own, op, keys, stack, randomness);
+  try {
+    run_with(own, op, keys, stack, randomness);
+  } catch (const std::exception& error) {
+    // The next try gets these numbers, unless another thread takes them first.
+    if (has_run_out(error)) draw->before_.restore(own);
+    throw;
+  }
   return draw;
 }
 

@@ -21,10 +21,17 @@ class Snapshot {
                             retry.writes_early ? tensor.clone() : at::Tensor()});
       });
     }
-    if (!retry.is_random) return;
+    if (!retry.shares_generator) return;
     if (!generator_.defined()) generator_ = at::globalContext().defaultGenerator(device);
     std::lock_guard lock(generator_.mutex());
     state_.emplace(generator_);
+  }
+
+  // A shared generator is never put back, since it may be another thread that has drawn from it.
+  bool has_lost_numbers() {
+    if (!state_) return false;
+    std::lock_guard lock(generator_.mutex());
+    return *state_ != GeneratorState(generator_);
   }
 
   void restore() {
@@ -36,10 +43,6 @@ class Snapshot {
       }
       if (copy.defined()) tensor.copy_(copy);
     }
-    if (!state_) return;
-    std::lock_guard lock(generator_.mutex());
-    // Setting a CUDA generator's state makes cuDNN seed its dropout again, so it is done only if need be.
-    if (state_->cpu || !generator_.get_state().equal(state_->clone.get_state())) state_->restore(generator_);
   }
 
  private:
@@ -72,7 +75,7 @@ void run_with_retries(Retry retry, torch::jit::Stack& stack, size_t base, c10::D
       return run();
     } catch (std::exception& error) {
       note_error(error);
-      const Relief relief = handlers.out_of_memory(Device::of(device));
+      const Relief relief = handlers.out_of_memory(Device::of(device), snapshot && snapshot->has_lost_numbers());
       if (relief == Relief::kOtherError) throw;
       if (relief == Relief::kNothingFreed && ++futile > kFutileTries) {
         auto* own = dynamic_cast<c10::Error*>(&error);

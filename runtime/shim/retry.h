@@ -14,9 +14,10 @@ struct Retry {
   // Their contents are put back too, and not only their shapes.
   bool writes_early;
   bool is_allowed;
-  bool is_random;
+  // It draws from a generator that other threads can use meanwhile.
+  bool shares_generator;
 };
-REMAT_LAYOUT(Retry, 16, is_random, 10);
+REMAT_LAYOUT(Retry, 16, shares_generator, 10);
 
 // The operator's arguments begin at `base`.
 void run_with_retries(Retry retry, torch::jit::Stack& stack, size_t base, c10::Device device,

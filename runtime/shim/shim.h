@@ -89,7 +89,7 @@ struct Handlers {
   void (*pass_begins)(uint64_t id, const Pass*);
   void (*pass_ends)(uint64_t id);
   // Reads the last error. If it frees nothing, it replaces that with what holds the memory.
-  Relief (*out_of_memory)(Device);
+  Relief (*out_of_memory)(Device, bool has_lost_numbers);
 };
 REMAT_LAYOUT(Handlers, 80, out_of_memory, 72);
 inline Handlers handlers;

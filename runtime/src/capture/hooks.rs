@@ -2,7 +2,7 @@
 
 use super::{record, review, saved, whole_step, writes};
 use crate::region::frame;
-use crate::report::Session;
+use crate::report::{Session, warn_once};
 use crate::sys::{self, Device, Failure, Invocation, Pass, Placed, Relief, Saved, Storage};
 use crate::{replay, swap};
 
@@ -55,9 +55,24 @@ impl sys::Hooks for Engine {
         whole_step::pass_ends(id);
     }
 
-    fn relieve(cause: &str, device: Device) -> Relief {
+    fn relieve(cause: &str, device: Device, has_lost_numbers: bool) -> Relief {
+        if has_lost_numbers && sys::is_out_of_memory(cause) {
+            warn_of_lost_numbers();
+        }
         replay::relieve(cause, Some(device))
     }
+}
+
+fn warn_of_lost_numbers() {
+    let region = frame::current().map(|frame| frame.region.clone());
+    let place = region.as_ref().map_or(String::new(), |it| format!(" in {}", it.spec));
+    warn_once(("numbers", &place), region.as_ref().and_then(|it| it.account.as_ref()), || {
+        format!(
+            "a random operator that takes no generator, such as attention with dropout, ran out of \
+             memory{place}, and draws new numbers when it is tried again; the gradients are right for \
+             those, but a run repeats its bits only under a budget that leaves more memory free"
+        )
+    });
 }
 
 /// Fails if something else has taken the hooks.

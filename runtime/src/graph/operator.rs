@@ -170,7 +170,7 @@ impl Operator {
         self.is(Trait::Transposed) || self.transposed_if.is_some_and(|flag| number(flag) == 1.0)
     }
 
-    /// Whether a try that has failed to allocate can be undone by putting back its targets and its generator.
+    /// Whether a try that has failed to allocate can be undone by putting back its targets.
     pub fn may_be_retried(&self) -> bool {
         self.refusal != Some(reason::FOREIGN) && !self.is(Trait::Stateful)
     }

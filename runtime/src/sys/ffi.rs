@@ -33,7 +33,7 @@ layouts! {
     Determinism: 4, is_single_threaded at 3;
     ArgumentFacts: 16, is_generator at 9;
     SchemaFacts: 48, maybe_mutating at 46;
-    Retry: 16, is_random at 10;
+    Retry: 16, shares_generator at 10;
     Handlers: 80, out_of_memory at 72;
 }
 
@@ -137,7 +137,7 @@ pub struct Retry {
     pub written: u64,
     pub writes_early: bool,
     pub is_allowed: bool,
-    pub is_random: bool,
+    pub shares_generator: bool,
 }
 
 #[repr(u8)]
@@ -166,7 +166,7 @@ pub struct Handlers {
     pub before_write: unsafe extern "C" fn(*mut StorageImpl),
     pub pass_begins: unsafe extern "C" fn(u64, *const Pass),
     pub pass_ends: extern "C" fn(u64),
-    pub out_of_memory: extern "C" fn(Device) -> Relief,
+    pub out_of_memory: extern "C" fn(Device, bool) -> Relief,
 }
 
 unsafe extern "C" {

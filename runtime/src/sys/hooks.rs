@@ -34,8 +34,9 @@ pub(crate) trait Hooks {
     fn before_write(storage: &Storage);
     fn pass_begins(id: u64, pass: &Pass);
     fn pass_ends(id: u64);
-    /// An operator that may be tried again has failed.
-    fn relieve(cause: &str, device: Device) -> Relief;
+    /// An operator that may be tried again has failed. If it `has_lost_numbers`, another try draws
+    /// other random numbers.
+    fn relieve(cause: &str, device: Device, has_lost_numbers: bool) -> Relief;
 }
 
 /// What has been done about a failure.
@@ -205,8 +206,8 @@ extern "C" fn pass_ends<H: Hooks>(id: u64) {
     notify(|| H::pass_ends(id));
 }
 
-extern "C" fn out_of_memory<H: Hooks>(device: Device) -> ffi::Relief {
-    let relief = contain(|| match H::relieve(&last_error(), device) {
+extern "C" fn out_of_memory<H: Hooks>(device: Device, has_lost_numbers: bool) -> ffi::Relief {
+    let relief = contain(|| match H::relieve(&last_error(), device, has_lost_numbers) {
         Relief::OtherError => Ok(ffi::Relief::OtherError),
         Relief::NothingFreed(message) => Err(message),
         Relief::Freed => Ok(ffi::Relief::Freed),

@@ -98,6 +98,8 @@ pub(crate) struct Invocation<'a> {
     description: &'static Description,
     frame: PhantomData<&'a mut ffi::Invocation>,
     witness: Option<Box<dyn Witness>>,
+    /// Even if it is not captured, it draws from a generator of remat's.
+    draws_privately: bool,
 }
 
 /// Sees an operator just before its kernel runs, and just after.
@@ -115,7 +117,7 @@ impl<'a> Invocation<'a> {
     ///
     /// `raw` is the shim's invocation of this operator, which has not run and lives for `'a`.
     pub(super) unsafe fn new(raw: *mut ffi::Invocation, description: &'static Description) -> Self {
-        Self { raw, description, frame: PhantomData, witness: None }
+        Self { raw, description, frame: PhantomData, witness: None, draws_privately: false }
     }
 
     fn head(&self) -> &ffi::Invocation {
@@ -168,14 +170,18 @@ impl<'a> Invocation<'a> {
     }
 
     /// Has its memory measured. If a retry `is_allowed`, it runs again after a failed allocation, once
-    /// its generator and the arguments with the bits in `written` have been put back.
+    /// the arguments with the bits in `written` have been put back.
     pub fn run_under_budget(&mut self, written: u64, is_allowed: bool) {
         let is_random = self.operator().is_random(|argument| self.number(argument));
+        self.draws_privately = is_random
+            && is_allowed
+            && self.takes_a_generator()
+            && self.inputs().iter().all(|facts| facts.storage().is_some() && !facts.is_part());
         let retry = ffi::Retry {
             written,
             writes_early: self.operator().writes_early(),
             is_allowed,
-            is_random,
+            shares_generator: is_random && !self.draws_privately,
         };
         // SAFETY: the invocation is alive, and `&mut self` excludes other borrows.
         unsafe { ffi::remat_invocation_set_retry(self.raw, retry) }
@@ -218,7 +224,8 @@ impl<'a> Invocation<'a> {
 
     fn run_with(mut self, call: *mut *mut ffi::Call, is_random: bool) -> Option<Outcome<'a>> {
         assert_none_held();
-        let randomness = self.description.randomness.as_ref().filter(|_| is_random);
+        let randomness =
+            self.description.randomness.as_ref().filter(|_| is_random || self.draws_privately);
         let randomness = randomness.map_or(ptr::null(), ptr::from_ref);
         let mut witness = self.witness.take();
         witness.iter_mut().for_each(|witness| witness.before(&self));

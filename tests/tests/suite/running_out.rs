@@ -178,3 +178,53 @@ fn an_error_that_only_speaks_of_memory_takes_nothing_from_a_budget() {
         assert_eq!(report.regions()[0].operators_rerun, 0, "{words}: {report}");
     }
 }
+
+#[test]
+fn another_try_never_repeats_the_numbers_of_another_thread() {
+    take_turn();
+    let huge = Tensor::ones([1], FLOAT).expand([1 << 50], false);
+    let run_out = || {
+        assert!(Tensor::f_randn([1 << 50], FLOAT).is_err());
+        assert!(huge.f_native_dropout(0.5, true).is_err());
+    };
+    let mut numbers = std::thread::scope(|scope| {
+        let drawer = scope.spawn(|| {
+            let mut number = Tensor::from(0_i64);
+            Vec::from_iter((0..200_000).map(|_| number.random_().int64_value(&[])))
+        });
+        while !drawer.is_finished() {
+            Region::checkpoint("model").auto_budget().run(|| {
+                run_out();
+                Region::exclude("unrecorded").run(run_out);
+            });
+        }
+        drawer.join().unwrap()
+    });
+    numbers.sort_unstable();
+    assert_eq!(numbers.windows(2).filter(|pair| pair[0] == pair[1]).count(), 0);
+}
+
+#[test]
+fn a_random_operator_that_runs_out_draws_the_same_numbers_or_says_so() {
+    let run = |draw: &dyn Fn(&Tensor) -> Tensor, failing| {
+        take_turn();
+        tch::manual_seed(3);
+        let x = Target::Simulated.place(&Tensor::randn([1, 1, 8, 8], FLOAT));
+        let unrecorded = || {
+            sim::fail_allocation(failing);
+            Region::exclude("unrecorded").run(|| draw(&x))
+        };
+        let region = Region::checkpoint("model").auto_budget();
+        let (y, report) = remat::profile(|| region.run(unrecorded));
+        assert_eq!(sim::card(0).failures, u64::from(failing.is_some()));
+        ([Observation::of("output", &y), Observation::of("next", &x.rand_like())], report)
+    };
+    let is_same_and_warns = |draw: &dyn Fn(&Tensor) -> Tensor| {
+        let (expected, (actual, report)) = (run(draw, None).0, run(draw, Some(0)));
+        let warns = report.warnings().iter().any(|it| it.contains("draws new numbers"));
+        (difference(&expected, &actual).is_none(), warns)
+    };
+    assert_eq!(is_same_and_warns(&|x| x.dropout(0.5, true)), (true, false));
+    let attend = |x: &Tensor| compat::attention(x, x, x, 0.5);
+    assert_eq!(is_same_and_warns(&attend), (false, true));
+}
