@@ -51,7 +51,8 @@ impl sys::Hooks for Engine {
         replay::end_pass(id);
         swap::pass_ends(id);
         Session::note_end_of_backward();
-        frame::record_everywhere(review::end_pass());
+        review::end_pass();
+        frame::stop_idle_recorder();
         whole_step::pass_ends(id);
     }
 

@@ -39,6 +39,7 @@ pub(super) fn record(mut invocation: Invocation<'_>) -> Result<(), Failure> {
     let Some((mut tape, frame)) = frame::current().and_then(|frame| Some((frame.tape()?, frame)))
     else {
         invocation.run();
+        frame::stop_idle_recorder();
         return Ok(());
     };
     let mut targets = SmallVec::<[Storage; 2]>::new();

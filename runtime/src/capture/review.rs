@@ -72,7 +72,7 @@ pub(super) fn end_forward(locked: &mut Locked) {
     match locked.packs {
         0 => review(locked, None),
         // So that an allocation that fails in backward, or before it, can be tried again.
-        _ => frame::record_everywhere(true),
+        _ => frame::record_everywhere(locked),
     }
 }
 
@@ -95,17 +95,14 @@ pub(super) fn begin_pass(pass: &Pass) {
     }
 }
 
-/// A run of backward has ended. Returns whether this thread still has calls that await one.
-pub(super) fn end_pass() -> bool {
-    let mut is_awaited = false;
+/// A run of backward has ended.
+pub(super) fn end_pass() {
     for tape in budgets::of(Some(Thread::current())).iter().filter_map(tape_of) {
         let mut state = tape.lock();
-        is_awaited |= !state.is_open && state.packs > 0;
         if state.usage.as_ref().is_some_and(|usage| usage.is_visited) {
             review(&mut state, None);
         }
     }
-    is_awaited
 }
 
 /// Learns from a call, once. `pass` is the run of backward that has just run its last node, if one has.

@@ -67,7 +67,7 @@ pub(super) fn overwrite(state: &mut Locked, slot: SlotId, storage: &Storage, may
     if let Some(old) = state.overwrite(slot, storage) {
         // The watch cannot tell which bytes a write changes, but the recorder can.
         if state.notes[old].footprint != Footprint::Whole {
-            frame::record_everywhere(true);
+            frame::record_everywhere(state);
         }
         replay::rescue(state, old, storage, may_replay);
         if !state.is_open && state.graph[old].is_needed() {

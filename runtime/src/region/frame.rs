@@ -3,19 +3,20 @@
 use std::cell::{Cell, RefCell};
 use std::mem::ManuallyDrop;
 use std::rc::Rc;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use crate::graph::{ScopeId, ValueId};
 use crate::selector::ValueInfo;
 use crate::sys::{self, Storage};
-use crate::tape::{Entered, Tape};
+use crate::tape::{Entered, State, Tape};
 
 // A thread that ends inside a region leaves its frame alone.
 thread_local!(static CURRENT: ManuallyDrop<RefCell<Option<Rc<Frame>>>> = const {
     ManuallyDrop::new(RefCell::new(None))
 });
 
-thread_local!(static RECORDS_EVERYWHERE: Cell<bool> = const { Cell::new(false) });
+// The tapes that have asked to `record_everywhere`, once one has.
+thread_local!(static WISH: RefCell<Option<Weak<()>>> = const { RefCell::new(None) });
 thread_local!(static PROFILES: Cell<bool> = const { Cell::new(false) });
 
 /// A result that is asked about only when the next operator comes, so that `tag` can come first.
@@ -89,8 +90,13 @@ pub(crate) fn has_tape() -> bool {
     })
 }
 
+/// `None` if no tape has ever asked.
+fn is_wished() -> Option<bool> {
+    WISH.try_with(|wish| Some(wish.borrow().as_ref()?.strong_count() > 0)).ok()?
+}
+
 fn engine_records(frame: Option<&Frame>) -> bool {
-    RECORDS_EVERYWHERE.get() || frame.is_some_and(|frame| frame.observes)
+    is_wished() == Some(true) || frame.is_some_and(|frame| frame.observes)
 }
 
 pub(crate) fn records_only_for_profile() -> bool {
@@ -116,9 +122,22 @@ pub(crate) fn replace(frame: Option<Rc<Frame>>) -> Option<Rc<Frame>> {
     CURRENT.with(|current| current.replace(frame))
 }
 
-/// Whether the recorder sees this thread's operators outside any region too.
-pub(crate) fn record_everywhere(is_on: bool) {
-    if RECORDS_EVERYWHERE.replace(is_on) != is_on {
+/// Has the recorder see this thread's operators outside any region too, while the tape lives.
+pub(crate) fn record_everywhere(state: &mut State) {
+    let _ = WISH.try_with(|wish| {
+        let shared = wish.borrow().as_ref().and_then(Weak::upgrade).unwrap_or_default();
+        wish.replace(Some(Arc::downgrade(&shared)));
+        if !state.recorders.iter().any(|other| Arc::ptr_eq(other, &shared)) {
+            state.recorders.push(shared);
+        }
+    });
+    replace(current());
+}
+
+/// A tape may end on any thread, but only this one can turn its recorder off. Backward would turn it on
+/// again for each node.
+pub(crate) fn stop_idle_recorder() {
+    if is_wished() == Some(false) && sys::current_pass().is_none() {
         replace(current());
     }
 }

@@ -44,6 +44,8 @@ pub(crate) struct State {
     pub turn: Turn,
     /// Forward's thread, if a replay has to run there.
     pub bound_to: Option<Thread>,
+    /// Each keeps the recorder on for one thread, outside regions too.
+    pub recorders: Vec<Arc<()>>,
     pub first_sequence: u64,
     pub last_saver: u64,
     /// How many tensors autograd has saved here, and how many of those it still has.
@@ -87,6 +89,7 @@ impl State {
                 streams: ComputeStreams::default(),
                 turn: Turn::default(),
                 bound_to: None,
+                recorders: Vec::new(),
                 first_sequence,
                 last_saver: first_sequence,
                 saves: 0,
