@@ -6,7 +6,6 @@
 #include <torch/csrc/autograd/engine.h>
 #include <torch/csrc/autograd/functions/accumulate_grad.h>
 #include <torch/csrc/autograd/graph_task.h>
-#include <torch/csrc/jit/python/update_graph_executor_opt.h>
 
 #include "call.h"
 #include "errand.h"
@@ -194,12 +193,6 @@ void remat_follow_python() {
 }
 
 bool remat_grad_is_enabled() { return c10::GradMode::is_enabled(); }
-bool remat_exchange_graph_optimization(bool on) {
-  const bool before = torch::jit::getGraphExecutorOptimize();
-  torch::jit::setGraphExecutorOptimize(on);
-  return before;
-}
-
 bool remat_pass_keeps_graph(const Pass* pass) { return pass->task.keep_graph_; }
 uint64_t remat_next_sequence() { return at::sequence_number::peek(); }
 uint64_t remat_current_thread() { return current_thread(); }
@@ -215,9 +208,13 @@ void remat_pass_bare_weights(const Pass* pass, void* context, void (*visit)(void
   }
 }
 
-// Shows `visit` the thread and the sequence number of each node that this backward may run.
-void remat_pass_nodes(const Pass* pass, void* context, void (*visit)(void*, uint64_t, uint64_t)) {
-  for (const autograd::Node* node : pass->task.nodes_in_graph_) visit(context, node->thread_id(), node->sequence_nr());
+// Shows `visit` the thread and the sequence number of each node that this backward may run, or only of
+// those that TorchScript's optimiser has made. No header has their type.
+void remat_pass_nodes(const Pass* pass, bool only_optimised, void* context, void (*visit)(void*, uint64_t, uint64_t)) {
+  for (const autograd::Node* node : pass->task.nodes_in_graph_) {
+    if (only_optimised && std::strstr(typeid(*node).name(), "DifferentiableGraphBackward") == nullptr) continue;
+    visit(context, node->thread_id(), node->sequence_nr());
+  }
 }
 
 }  // extern "C"

@@ -1,5 +1,6 @@
 //! The end of a budget's forward, and then of its backward, where the call becomes a lesson for later ones.
 
+use std::cell::LazyCell;
 use std::collections::BTreeSet;
 use std::sync::atomic::Ordering;
 
@@ -83,16 +84,29 @@ pub(super) fn begin_pass(pass: &Pass) {
     // A weight's own node has the last sequence number, and belongs to whichever thread came first.
     let own = pass.nodes().into_iter().filter(|&(_, sequence)| sequence < u64::MAX);
     let (threads, bare) = (BTreeSet::from_iter(own.map(|(thread, _)| thread)), pass.bare_weights());
-    for tape in
-        threads.into_iter().flat_map(|it| budgets::of(Some(it))).filter_map(|it| tape_of(&it))
-    {
-        let mut state = tape.lock();
-        state
-            .usage
-            .iter_mut()
-            .flat_map(|usage| &mut usage.readings)
-            .for_each(|it| it.expect_gradients(&bare));
+    let optimised = LazyCell::new(|| pass.optimised_nodes());
+    for thread in threads {
+        for tape in budgets::of(Some(thread)).iter().filter_map(tape_of) {
+            let mut state = tape.lock();
+            let readings = state.usage.iter_mut().flat_map(|usage| &mut usage.readings);
+            readings.for_each(|it| it.expect_gradients(&bare));
+            let own = (thread, state.first_sequence)..=(thread, state.last_saver);
+            if state.planner.is_tight() && optimised.iter().any(|node| own.contains(node)) {
+                warn_of_optimiser(state.root());
+            }
+        }
     }
+}
+
+/// It comes before backward, which the host may not survive. Turning the optimiser off would change bits.
+fn warn_of_optimiser(Entered { spec, account }: &Entered) {
+    warn_once(("optimiser", spec.location), account.as_ref(), || {
+        format!(
+            "{spec} may not meet its budget, because TorchScript's optimiser has joined its operators \
+             into nodes that need all their saved values at once; call \
+             `tch::jit::set_graph_executor_optimize(false)` before the module's first call"
+        )
+    });
 }
 
 /// A run of backward has ended.
@@ -140,26 +154,26 @@ pub(super) fn review(locked: &mut Locked, pass: Option<u64>) {
             .iter()
             .for_each(|lesson| lesson.is_doubted.store(true, Ordering::Relaxed)),
     }
-    remember(locked, peak, is_tight && plan.as_ref().is_some_and(|plan| plan.plain_peak > budget));
+    remember(locked, peak);
     if is_above(peak, promised) {
         warn(locked, (peak, promised), &plan.unwrap_or_default(), is_first);
     }
 }
 
 /// Notes what the region's next call should know before it has run an operator.
-fn remember(state: &State, peak: u64, is_tight: bool) {
+fn remember(state: &State, peak: u64) {
     let Entered { spec, account } = state.root();
     let added = state.planner.outcome().1 as f64 / PER_SECOND;
     account.iter().for_each(|account| account.emit(Event::Planned { seconds: added }));
     let (budget, limit) = (state.planner.limits.budget.unwrap_or(0), state.planner.limit());
     let usable = budget.saturating_add(state.planner.limits.slack);
-    let History { was_tight, withheld } = History::of(spec.location);
+    let History { withheld } = History::of(spec.location);
     // A failure far below the room had some other cause, which may well have passed.
     let withheld = match limit < budget && peak > usable / 2 {
         true => withheld.saturating_add(usable - limit),
         false => withheld - withheld.div_ceil(RECOVERY),
     };
-    History { was_tight: was_tight || is_tight, withheld }.store(spec.location);
+    History { withheld }.store(spec.location);
 }
 
 fn warn(state: &State, (peak, promised): (u64, u64), plan: &Plan, is_first: bool) {

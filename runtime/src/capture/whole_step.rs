@@ -7,9 +7,8 @@ use std::sync::{Arc, Weak};
 
 use super::close;
 use crate::region::frame::{self, Frame};
+use crate::replay;
 use crate::tape::Tape;
-use crate::tape::budgets::History;
-use crate::{replay, sys};
 
 /// A run of backward, the frame that waits for its end, and the tape that it has ended.
 type Waiting = (u64, Rc<Frame>, Weak<Tape>);
@@ -47,9 +46,6 @@ pub(super) fn pass_ends(id: u64) {
     if let Some(tape) = frame.tape() {
         let mut locked = tape.lock();
         let state = &mut *locked;
-        if History::of(state.root().spec.location).was_tight {
-            sys::exchange_graph_optimization(false);
-        }
         if let Some(usage) = &mut state.usage {
             usage.is_resting = true;
             // The device's room leaves it out already.

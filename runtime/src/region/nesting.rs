@@ -10,7 +10,6 @@ use crate::policy::Policy;
 use crate::report::{Account, Event, Traffic, warn_once};
 use crate::spec::{Budget, DEFAULT_GROUP, Mode, Spec};
 use crate::swap::GroupHandle;
-use crate::tape::budgets::History;
 use crate::tape::{Entered, Route, State};
 use crate::{capture, replay, sys};
 
@@ -26,8 +25,6 @@ pub(crate) struct Activation {
     frame: Rc<Frame>,
     outer: Option<Rc<Frame>>,
     owns_tape: bool,
-    /// Under a budget: what TorchScript's setting was before.
-    optimized_graphs: Option<bool>,
 }
 
 impl Activation {
@@ -57,24 +54,12 @@ impl Activation {
         };
         let frame = Rc::new(frame);
         frame::replace(Some(frame.clone()));
-        let optimized_graphs = (owns_tape && request.budget().is_some()).then(|| {
-            let before = sys::exchange_graph_optimization(false);
-            sys::exchange_graph_optimization(
-                before && !History::of(request.spec.location).was_tight,
-            );
-            before
-        });
-        Some(Self { frame, outer, owns_tape, optimized_graphs })
+        Some(Self { frame, outer, owns_tape })
     }
 }
 
 impl Drop for Activation {
     fn drop(&mut self) {
-        if self.optimized_graphs == Some(true)
-            && History::of(self.frame.region.spec.location).was_tight
-        {
-            sys::exchange_graph_optimization(true);
-        }
         let settled = capture::settle_verdicts(&self.frame);
         frame::replace(self.outer.take());
         let closed = self

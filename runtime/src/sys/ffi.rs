@@ -267,7 +267,6 @@ unsafe extern "C" {
     pub safe fn remat_python_release() -> *mut c_void;
     pub fn remat_python_retake(state: *mut c_void);
     pub safe fn remat_grad_is_enabled() -> bool;
-    pub safe fn remat_exchange_graph_optimization(is_on: bool) -> bool;
     pub fn remat_pass_bare_weights(
         pass: *const Pass,
         context: *mut c_void,
@@ -278,6 +277,7 @@ unsafe extern "C" {
     pub safe fn remat_current_pass() -> i64;
     pub fn remat_pass_nodes(
         pass: *const Pass,
+        only_optimised: bool,
         context: *mut c_void,
         visit: unsafe extern "C" fn(*mut c_void, u64, u64),
     );

@@ -96,13 +96,22 @@ impl Pass {
 
     /// The nodes that it may run, in rising order: each one's thread and sequence number.
     pub fn nodes(&self) -> Vec<(Thread, u64)> {
+        self.list(false)
+    }
+
+    /// Those of them that TorchScript's optimiser has made out of many operators.
+    pub fn optimised_nodes(&self) -> Vec<(Thread, u64)> {
+        self.list(true)
+    }
+
+    fn list(&self, only_optimised: bool) -> Vec<(Thread, u64)> {
         unsafe extern "C" fn push(list: *mut c_void, thread: u64, sequence: u64) {
             // SAFETY: `list` is the vector below.
             unsafe { (*list.cast::<Vec<(Thread, u64)>>()).push((Thread(thread), sequence)) }
         }
         let mut list = Vec::<(Thread, u64)>::new();
         // SAFETY: a `Pass` exists only during the call that was given the pointer.
-        unsafe { ffi::remat_pass_nodes(self.0, (&raw mut list).cast(), push) };
+        unsafe { ffi::remat_pass_nodes(self.0, only_optimised, (&raw mut list).cast(), push) };
         list.sort_unstable();
         list
     }

@@ -24,12 +24,10 @@ pub(crate) use device::accelerators;
 pub(crate) use excerpt::{Excerpt, Placed};
 pub(crate) use ffi::{
     Device, Reading, Stream, remat_cpu_tensor_bytes as cpu_tensor_bytes,
-    remat_determinism as determinism,
-    remat_exchange_graph_optimization as exchange_graph_optimization,
-    remat_grad_is_enabled as grad_is_enabled, remat_is_in_python as is_in_python,
-    remat_is_inside_parallel_loop as is_inside_parallel_loop, remat_next_sequence as next_sequence,
-    remat_python_has_saved_hooks as python_has_saved_hooks, remat_set_recording as set_recording,
-    remat_use_expandable_segments as use_expandable_segments,
+    remat_determinism as determinism, remat_grad_is_enabled as grad_is_enabled,
+    remat_is_in_python as is_in_python, remat_is_inside_parallel_loop as is_inside_parallel_loop,
+    remat_next_sequence as next_sequence, remat_python_has_saved_hooks as python_has_saved_hooks,
+    remat_set_recording as set_recording, remat_use_expandable_segments as use_expandable_segments,
 };
 pub(crate) use heap::{Headroom, idle_bytes as idle_heap_bytes, release_idle as release_idle_heap};
 pub(crate) use hooks::{Hooks, Pass, Relief, Saved, current_pass, install};

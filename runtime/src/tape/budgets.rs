@@ -55,9 +55,6 @@ pub(crate) fn of(thread: Option<Thread>) -> Vec<Watcher> {
 
 #[derive(Clone, Copy, Default)]
 pub(crate) struct History {
-    /// A call has had to drop values. TorchScript's optimiser is then off in the region, since an
-    /// optimised graph is one node, which asks for all its saved values at once.
-    pub was_tight: bool,
     /// Bytes that the device seemed to have, and that could not be allocated.
     pub withheld: u64,
 }

@@ -27,9 +27,11 @@ struct Model {
 }
 
 /// What some steps of training computed, and their peaks.
+#[derive(Default)]
 struct Run {
     observations: Vec<Observation>,
     peaks: Vec<u64>,
+    advises_on_optimiser: bool,
 }
 
 impl Form {
@@ -71,7 +73,7 @@ impl Model {
     fn train(&self, loss_of: impl Fn(Tensor) -> Tensor) -> Run {
         tch::manual_seed(0);
         let mut optimizer = nn::Sgd::default().build(&self.store, 0.01).unwrap();
-        let mut run = Run { observations: Vec::new(), peaks: Vec::new() };
+        let mut run = Run::default();
         for _ in 0..STEPS {
             allocate_gradients(&self.store);
             let x = Tensor::randn(INPUT, FLOAT);
@@ -79,6 +81,8 @@ impl Model {
             optimizer.step();
             run.observations.extend(observe(&self.store));
             run.peaks.push(report.peak_bytes());
+            let advises = |it: &String| it.contains("set_graph_executor_optimize(false)");
+            run.advises_on_optimiser |= report.warnings().iter().any(advises);
         }
         run
     }
@@ -96,14 +100,16 @@ fn unoptimized<R>(body: impl FnOnce() -> R) -> R {
 }
 
 #[test]
-fn a_tight_budget_holds_with_the_bits_of_the_unoptimised_module() {
+fn a_tight_budget_holds_with_the_optimiser_off() {
     take_turn();
     for form in FORMS {
         let expected = unoptimized(|| form.load().train_whole(&plain()));
         let bytes = expected.peaks[0] / 3;
         let budget = Region::checkpoint("model").budget(bytes);
         for region in [budget.clone(), budget.group("default")] {
-            let Run { observations, peaks } = form.load().train_whole(&region);
+            let Run { observations, peaks, advises_on_optimiser } =
+                unoptimized(|| form.load().train_whole(&region));
+            assert!(!advises_on_optimiser, "{form:?}");
             assert_eq!(difference(&expected.observations, &observations), None, "{form:?}");
             assert!(peaks.iter().all(|&peak| peak <= bytes + bytes / 20), "{form:?}: {peaks:?}");
         }
@@ -111,12 +117,17 @@ fn a_tight_budget_holds_with_the_bits_of_the_unoptimised_module() {
 }
 
 #[test]
-fn a_budget_with_room_leaves_the_optimiser_on() {
+fn a_budget_leaves_the_optimiser_on_and_names_it_when_room_is_short() {
     take_turn();
     for form in FORMS {
         let expected = form.load().train_whole(&plain());
-        let actual = form.load().train_whole(&Region::checkpoint("model").auto_budget());
-        assert_eq!(difference(&expected.observations, &actual.observations), None, "{form:?}");
+        let model = || Region::checkpoint("model");
+        let tight = model().budget(expected.peaks[0] / 3);
+        for (region, is_short) in [(model().auto_budget(), false), (tight, true)] {
+            let actual = form.load().train_whole(&region);
+            assert_eq!(difference(&expected.observations, &actual.observations), None, "{form:?}");
+            assert_eq!(actual.advises_on_optimiser, is_short, "{form:?}");
+        }
     }
 }
 
@@ -134,7 +145,8 @@ fn regions_around_blocks_are_bit_equal_in_less_memory() {
         let expected = unoptimized(|| form.load().train_by_block(&plain()));
         for (region, share) in &regions {
             let case = format!("{form:?}, {region:?}");
-            let Run { observations, peaks } = unoptimized(|| form.load().train_by_block(region));
+            let Run { observations, peaks, .. } =
+                unoptimized(|| form.load().train_by_block(region));
             assert_eq!(difference(&expected.observations, &observations), None, "{case}");
             let most = (share * expected.peaks[0] as f64) as u64;
             assert!(peaks.iter().all(|&peak| peak <= most), "{case}: {peaks:?}, {most}");
