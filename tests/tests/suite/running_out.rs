@@ -225,6 +225,9 @@ fn a_random_operator_that_runs_out_draws_the_same_numbers_or_says_so() {
         (difference(&expected, &actual).is_none(), warns)
     };
     assert_eq!(is_same_and_warns(&|x| x.dropout(0.5, true)), (true, false));
-    let attend = |x: &Tensor| compat::attention(x, x, x, 0.5);
+    let attend = |x: &Tensor| {
+        let attention = Tensor::internal_scaled_dot_product_efficient_attention;
+        attention(x, x, x, None::<Tensor>, false, 0.5, false, None).0
+    };
     assert_eq!(is_same_and_warns(&attend), (false, true));
 }
