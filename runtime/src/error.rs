@@ -27,12 +27,19 @@ impl fmt::Display for Error {
 
 impl std::error::Error for Error {}
 
-/// A text with its control characters escaped, so that it stays on its line and cannot steer a
+/// Whether a character shows as nothing, or changes how the text around it shows: controls, marks of
+/// direction, separators of lines and the like.
+pub(crate) fn is_hidden(c: char) -> bool {
+    // Rust's own escaping knows them. It takes an accent for one only at the start of a text.
+    c.is_control() || (!c.is_ascii() && format!(" {c}").escape_debug().nth(1) != Some(c))
+}
+
+/// A text with its hidden characters escaped, so that it stays on its line and cannot steer a
 /// terminal. Backslashes stay as they are, so a second pass changes nothing.
 pub(crate) fn printable(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());
     for c in text.chars() {
-        if c.is_control() || matches!(c, '\u{fffe}' | '\u{ffff}') {
+        if is_hidden(c) {
             shown.extend(c.escape_default());
         } else {
             shown.push(c);

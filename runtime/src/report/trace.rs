@@ -5,6 +5,7 @@ use serde_json::{Map, Value, json};
 use super::peak::Peak;
 use super::roles::{Role, RoleSample};
 use super::tracks::{Span, Track};
+use crate::error::printable;
 use crate::size::show;
 
 /// A viewer rounds to nanoseconds, and rejects a span that then ends after the one around it.
@@ -26,6 +27,15 @@ fn slice(track: usize, span: &Span, start: f64) -> Value {
     let args = Map::from_iter(details.map(|(key, value)| (key.to_owned(), value)));
     let duration = (micros(span.seconds.end) - start).max(0.0);
     json!({"ph": "X", "pid": 1, "tid": track, "name": span.name, "ts": start, "dur": duration, "args": args})
+}
+
+/// A viewer shows each text as it is.
+fn make_printable(value: &mut Value) {
+    match value {
+        Value::String(text) => *text = printable(text),
+        Value::Object(fields) => fields.values_mut().for_each(make_printable),
+        _ => {}
+    }
 }
 
 pub(super) fn write(
@@ -65,5 +75,6 @@ pub(super) fn write(
             json!({"ph": "i", "s": "t", "pid": 1, "tid": 1, "name": name, "ts": at, "args": args}),
         );
     }
+    events.iter_mut().for_each(make_printable);
     json!({"displayTimeUnit": "ms", "traceEvents": events}).to_string()
 }

@@ -11,6 +11,7 @@ use super::roles::RoleSample;
 use super::rows::{DevicePeak, GroupReport, HeldValue, Overlap, RegionReport, Sample};
 use super::tracks::Track;
 use super::{svg, trace};
+use crate::error::is_hidden;
 
 /// Rises when a field changes its meaning or goes. A new field needs no new version.
 const FORMAT_VERSION: u32 = 1;
@@ -46,6 +47,19 @@ pub struct Report {
 
 fn advice<S: Serializer>(study: &Option<Arc<Study>>, serializer: S) -> Result<S::Ok, S::Error> {
     study.as_deref().map(Study::advice).serialize(serializer)
+}
+
+/// The same JSON to a parser, and safe to show. serde_json escapes only ASCII's control characters.
+fn with_hidden_characters_escaped(json: &str) -> String {
+    let mut shown = String::with_capacity(json.len());
+    for c in json.chars() {
+        if c != '\n' && is_hidden(c) {
+            shown.extend(c.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}")));
+        } else {
+            shown.push(c);
+        }
+    }
+    shown
 }
 
 impl Report {
@@ -106,8 +120,10 @@ impl Report {
             #[serde(flatten)]
             report: &'a Report,
         }
-        serde_json::to_string_pretty(&Versioned { version: FORMAT_VERSION, report: self })
-            .expect("a report holds only strings, numbers and lists")
+        let json =
+            serde_json::to_string_pretty(&Versioned { version: FORMAT_VERSION, report: self })
+                .expect("a report holds only strings, numbers and lists");
+        with_hidden_characters_escaped(&json)
     }
 
     /// A picture of memory over the step: by role, with the peak marked, and by region.

@@ -1,4 +1,4 @@
-//! A control character in a name never reaches the terminal.
+//! A control character or an invisible one in a name never reaches a reader.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
@@ -8,13 +8,27 @@ use tch::{Kind, Tensor};
 
 use crate::child;
 
-const RAW: &str = "a\u{1b}[2J\nb";
-const IN_TOML: &str = r"a\u001b[2J\nb";
-const SHOWN: &str = r"a\u{1b}[2J\nb";
+const RAW: &str = "a\u{1b}[2J\n\u{202e}\u{2066}\u{200b}\u{ad}\u{2028}\u{2029}\u{e0041}b";
+const IN_TOML: &str = r"a\u001b[2J\n\u202e\u2066\u200b\u00ad\u2028\u2029\U000e0041b";
+const SHOWN: &str = r"a\u{1b}[2J\n\u{202e}\u{2066}\u{200b}\u{ad}\u{2028}\u{2029}\u{e0041}b";
+
+#[track_caller]
+fn assert_nothing_hidden(text: &str) {
+    let is_hidden = |c: char| !c.is_ascii_graphic() && c != '\n' && RAW.contains(c);
+    assert!(!text.contains(is_hidden), "{text:?}");
+}
 
 #[track_caller]
 fn assert_escaped(message: &str) {
-    assert!(message.contains(SHOWN) && !message.contains('\u{1b}'), "{message:?}");
+    assert!(message.contains(SHOWN), "{message:?}");
+    assert_nothing_hidden(message);
+}
+
+#[test]
+fn names_in_any_script_stay_as_they_are() {
+    let name = "e\u{301}'\"\\ 層 שכבה परत 🦀";
+    let message = name.parse::<Selector>().unwrap_err().to_string();
+    assert!(message.contains(name), "{message}");
 }
 
 #[test]
@@ -61,6 +75,9 @@ fn warnings_are_escaped_once() {
     report.warnings().iter().for_each(|warning| assert_escaped(warning));
     assert_escaped(&report.to_string());
     assert!(!report.to_string().contains(r"\\"), "{report}");
+    assert_escaped(&report.to_svg());
+    assert_escaped(&report.to_trace().replace(r"\\", r"\"));
+    assert_nothing_hidden(&report.to_json());
     let json: serde_json::Value = serde_json::from_str(&report.to_json()).unwrap();
     assert!(json["overlaps"][0]["outer"].as_str().unwrap().contains(RAW));
 }
