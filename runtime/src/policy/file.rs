@@ -5,6 +5,8 @@ use std::io::Read;
 use std::path::Path;
 
 use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
+use toml_parser::Source;
+use toml_parser::lexer::TokenKind;
 
 use crate::error::Error;
 
@@ -38,10 +40,19 @@ pub(super) fn decode(bytes: &[u8]) -> Result<String, usize> {
     });
     let (text, has_errors) = encoding.decode_without_bom_handling(&bytes[mark..]);
     // A comment in an older encoding does no harm.
-    let is_damaged =
-        |line: &str| line.split('#').next().is_some_and(|code| code.contains('\u{fffd}'));
-    match text.lines().position(is_damaged).filter(|_| has_errors) {
+    let code = without_comments(&with_plain_line_ends(&text));
+    match code.lines().position(|line| line.contains('\u{fffd}')).filter(|_| has_errors) {
         Some(index) => Err(index + 1),
         None => Ok(text.into_owned()),
     }
+}
+
+pub(super) fn with_plain_line_ends(text: &str) -> String {
+    text.replace("\r\n", "\n").replace('\r', "\n")
+}
+
+/// Only TOML's lexer can tell a comment from a `#` in a string. The lines keep their numbers.
+pub(super) fn without_comments(text: &str) -> String {
+    let code = Source::new(text).lex().filter(|token| token.kind() != TokenKind::Comment);
+    code.map(|token| &text[token.span().start()..token.span().end()]).collect()
 }

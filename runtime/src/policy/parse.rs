@@ -41,12 +41,13 @@ pub(super) fn parse(text: &str, source: &str) -> Result<Rules, Error> {
     if text.len() > file::MAX_BYTES {
         return Err(file::too_large(source));
     }
-    let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
+    let text = file::with_plain_line_ends(text.trim_start_matches('\u{feff}'));
     let line_starts = text.match_indices('\n').map(|(at, _)| at + 1).collect();
     let parser = Parser { source, line_starts };
     let document = DeTable::parse(&text).map_err(|error| {
         let span = error.span().unwrap_or_default();
-        let line = text.lines().nth(parser.line(span.clone()) - 1);
+        let code = file::without_comments(&text);
+        let line = code.lines().nth(parser.line(span.clone()) - 1);
         let cause = line.and_then(left_by_pasting).unwrap_or(error.message());
         parser.error(span, format!("this is not TOML: {cause}"))
     })?;
@@ -221,8 +222,7 @@ impl Parser<'_> {
 }
 
 /// What a web page or a word processor has left in a line, which is hard to see.
-fn left_by_pasting(line: &str) -> Option<&'static str> {
-    let code = line.split('#').next()?;
+fn left_by_pasting(code: &str) -> Option<&'static str> {
     if code.trim_start().starts_with("```") {
         Some("remove the Markdown fence")
     } else if code.contains(['\u{2018}', '\u{2019}', '\u{201c}', '\u{201d}']) {

@@ -43,6 +43,23 @@ fn a_file_as_people_save_it_means_the_same() {
 }
 
 #[test]
+fn damage_is_refused_everywhere_but_in_a_comment() {
+    let cases: [(&[u8], Option<usize>); 7] = [
+        (b"[[rule]]\nmatch = \"layer#\xe9\"", Some(2)),
+        (b"[group.'#\xe9']", Some(1)),
+        (b"rule = { match = '#', group = '\xe9' }", Some(1)),
+        (b"[group.g]\ndir = '''\n# \xe9'''", Some(3)),
+        (b"# a comment\r[group.g]\rdir = '\xe9'", Some(3)),
+        (b"[group.g]\ndir = '#' # caf\xe9", None),
+        (b"# l'\xe9t\xe9 \"\n[group.g]", None),
+    ];
+    for (bytes, line) in cases {
+        assert_eq!(file::decode(bytes).err(), line, "{}", bytes.escape_ascii());
+    }
+    assert!(error("rule = { match = '#', mode = “off” }").contains("curly quotes"));
+}
+
+#[test]
 fn mistakes_get_their_line_and_a_suggestion() {
     let mistakes = [
         ("version = 1", "version = 2\nnovelty = 1", "policy:1: version 2 is newer"),
