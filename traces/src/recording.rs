@@ -50,7 +50,7 @@ fn cost(op: &Op, operator: &Operator) -> u64 {
     let shapes = Vec::from_iter(op.inputs.iter().map(|(_, _, shape)| &shape[..]));
     let (kind, result) =
         op.outputs.first().map_or(("", 0), |(_, kind, shape)| (kind, elements(shape)));
-    let flops = flops(operator.family, &shapes, result, operator.is_transposed(|_| f64::NAN));
+    let flops = flops(operator, &shapes, result, operator.is_transposed(|_| f64::NAN));
     let touched = op.inputs.iter().chain(&op.outputs).map(bytes).sum::<u64>() + 2 * op.workspace;
     card::rates(kind).cost(operator, flops, touched, false)
 }

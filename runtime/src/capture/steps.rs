@@ -9,7 +9,7 @@ use std::hash::BuildHasher;
 use rustc_hash::FxBuildHasher;
 use smallvec::SmallVec;
 
-use super::work::{Work, is_data};
+use super::work::{Work, is_data, shape_for};
 use super::{room, writes};
 use crate::decision::Decision;
 use crate::graph::{
@@ -51,7 +51,8 @@ pub(super) fn before_operator(locked: &mut Locked, invocation: &Invocation<'_>, 
     let sequence = invocation.sequence().saturating_sub(state.first_sequence);
     let mut step = Launched { sequence, ..Launched::default() };
     let (mut inputs, mut longest_wait) = (0, (index, 0));
-    let shapes: SmallVec<[&[i64]; 4]> = tensors.iter().map(|facts| facts.shape()).collect();
+    let shapes: SmallVec<[&[i64]; 4]> =
+        tensors.iter().filter_map(|facts| shape_for(operator, facts)).collect();
     let item_bytes = result_item_bytes(operator, tensors);
     let count = result_elements(operator, &shapes, |argument| invocation.number(argument));
     let results = if operator.makes_tensors { count.saturating_mul(item_bytes) } else { 0 };

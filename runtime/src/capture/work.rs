@@ -23,8 +23,11 @@ impl Work {
     ) -> Self {
         let inputs = if operator.reads_only_geometry { 0 } else { outcome.input_count() };
         let count = if operator.family == Family::Other { 0 } else { inputs };
-        let shapes: SmallVec<[SmallVec<[i64; 5]>; 3]> =
-            (0..count).map(|index| outcome.input(index, |facts| facts.shape().into())).collect();
+        let shapes: SmallVec<[SmallVec<[i64; 5]>; 3]> = (0..count)
+            .filter_map(|index| {
+                outcome.input(index, |facts| shape_for(operator, facts).map(Into::into))
+            })
+            .collect();
         let shapes: SmallVec<[&[i64]; 3]> = shapes.iter().map(|shape| &shape[..]).collect();
         let result = outcome.outputs().first().map_or(0, |facts| elements(facts.shape()));
         let read: u64 = (0..inputs).map(|index| outcome.input(index, TensorFacts::bytes)).sum();
@@ -34,11 +37,17 @@ impl Work {
             () if operator.is(Trait::LooksUp) => 2 * written,
             () => read + written,
         };
-        Self { flops: flops(operator.family, &shapes, result, is_transposed), bytes, is_random }
+        Self { flops: flops(operator, &shapes, result, is_transposed), bytes, is_random }
     }
 }
 
 /// Masks and indices do not decide an operator's type.
 pub(super) fn is_data(facts: &&TensorFacts) -> bool {
     !matches!(facts.kind(), Kind::Bool | Kind::Int64)
+}
+
+/// `None` for the indices of a sparse factor, which would move the other factor from its place.
+pub(super) fn shape_for<'a>(operator: &Operator, facts: &'a TensorFacts) -> Option<&'a [i64]> {
+    let is_index = facts.is_part() && matches!(facts.kind(), Kind::Int | Kind::Int64);
+    (!is_index || operator.family != Family::Matmul).then(|| facts.shape())
 }

@@ -1,6 +1,7 @@
 //! What an operator costs, from its shapes and a few rates, so that plans repeat from run to run.
 
 use super::operator::Operator;
+use super::products::{self, elements, from_end};
 use super::table::{Family, Trait};
 
 /// How fast a device works. Times are in picoseconds.
@@ -97,18 +98,10 @@ impl Link {
     }
 }
 
-pub(crate) fn elements(shape: &[i64]) -> u64 {
-    shape.iter().fold(1, |count: u64, &size| count.saturating_mul(size.unsigned_abs()))
-}
-
-fn from_end(shape: &[i64], back: usize) -> u64 {
-    shape.iter().rev().nth(back).map_or(1, |size| size.unsigned_abs())
-}
-
 /// The arithmetic of an operator. `result` is the number of elements of its first result.
-pub(crate) fn flops(family: Family, inputs: &[&[i64]], result: u64, transposed: bool) -> u64 {
-    let (outer, inner) = match (family, inputs) {
-        (Family::Matmul, [.., left, _]) => (result, 2 * from_end(left, 0)),
+pub(crate) fn flops(operator: &Operator, inputs: &[&[i64]], result: u64, transposed: bool) -> u64 {
+    let (outer, inner) = match (operator.family, inputs) {
+        (Family::Matmul, _) => (products::multiplications(operator, inputs, result), 2),
         (Family::Conv, [input, [_, filter @ ..], ..]) => {
             (if transposed { elements(input) } else { result }, 2 * elements(filter))
         }
@@ -131,10 +124,7 @@ pub(crate) fn result_elements(
     number: impl Fn(usize) -> f64,
 ) -> u64 {
     match (operator.family, inputs) {
-        (Family::Matmul, [.., left, right]) => {
-            let columns = if right.len() > 1 { from_end(right, 0) } else { 1 };
-            (elements(left) / from_end(left, 0).max(1)).saturating_mul(columns)
-        }
+        (Family::Matmul, _) => products::result_elements(operator, inputs, number),
         (Family::Conv, [input @ [_, channels, ..], [filters, per_filter, ..], ..]) => {
             let places = elements(input) / channels.unsigned_abs().max(1);
             let stride = (number(3) as u64).max(1);

@@ -7,15 +7,15 @@ mod dependencies;
 mod footprint;
 mod ids;
 mod operator;
+mod products;
 pub(crate) mod reason;
 mod scopes;
 mod table;
 
-pub(crate) use cost::{
-    Launch, Link, PER_SECOND, Rates, elements, flops, result_elements, workspace,
-};
+pub(crate) use cost::{Launch, Link, PER_SECOND, Rates, flops, result_elements, workspace};
 pub(crate) use dependencies::{Capacity, Graph, Unneeded};
 pub(crate) use footprint::{Footprint, Stride, View};
 pub(crate) use ids::{Id, OpId, ScopeId, Table, ValueId, define_ids};
 pub(crate) use operator::{Argument, Determinism, Draws, Operator, Schema};
+pub(crate) use products::elements;
 pub(crate) use table::{Family, Trait};

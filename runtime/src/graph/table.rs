@@ -12,7 +12,22 @@ pub(crate) enum Family {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Trait {
+    /// Its first two tensors are its factors, unless one of the next six says otherwise.
     Matmul,
+    /// A term to add comes before them.
+    AddsTerm,
+    /// A sparsity pattern comes between them.
+    HasPattern,
+    /// The right one has a row for each column of the result, or is packed.
+    HasWeightRows,
+    /// Offsets divide a factor that has only two dimensions into groups.
+    Grouped,
+    /// They are two lists of matrices.
+    MultipliesLists,
+    /// There are three, with a weight in the middle.
+    Bilinear,
+    /// It adds up the products of a batch.
+    SumsBatch,
     Conv,
     Attention,
     Recurrent,
@@ -83,8 +98,17 @@ pub(crate) enum Trait {
 const TABLE: &[(&[Trait], &str)] = {
     use Trait::*;
     &[
-        (&[Matmul], "mm addmm bmm baddbmm addbmm mv addmv dot vdot matmul linear mkldnn_linear
-            _addmm_activation _int_mm _scaled_mm _grouped_mm"),
+        (&[Matmul], "mm bmm mv dot vdot matmul _int_mm _scaled_mm _scaled_mm_v2 _mixed_dtypes_linear
+            _cslt_sparse_mm _sparse_mm_reduce_impl"),
+        (&[Matmul, AddsTerm], "addmm baddbmm addmv _addmm_activation _scaled_addmm _sparse_addmm"),
+        (&[Matmul, AddsTerm, SumsBatch], "addbmm"),
+        (&[Matmul, HasPattern], "_sparse_semi_structured_mm"),
+        (&[Matmul, HasPattern, AddsTerm], "_sparse_semi_structured_addmm"),
+        (&[Matmul, HasWeightRows], "linear mkldnn_linear _sparse_semi_structured_linear _weight_int8pack_mm
+            _weight_int4pack_mm* _dyn_quant_matmul_4bit"),
+        (&[Matmul, Grouped], "_grouped_mm _scaled_grouped_mm _scaled_grouped_mm_v2"),
+        (&[Matmul, MultipliesLists], "_foreach_mm"),
+        (&[Matmul, Bilinear], "_trilinear"),
         (&[Conv], "*convolution* conv_* conv1d conv2d conv3d *_conv_* *_conv2d* *_conv3d*"),
         (&[Attention, HasScratchResults], "*scaled_dot_product* _flash_attention_forward
             _efficient_attention_forward _cudnn_attention_forward"),
@@ -119,7 +143,7 @@ const TABLE: &[(&[Trait], &str)] = {
         (&[Uninitialised], "empty empty_like empty_strided empty_permuted new_empty new_empty_strided"),
         (&[Overwrites], "copy_ fill_ zero_ bernoulli_ normal_ uniform_ random_ exponential_ resize_"),
         (&[Trusted], "_thnn_fused_lstm_cell _thnn_fused_gru_cell _weight_norm_interface _fused_rms_norm
-            nll_loss_forward nll_loss2d_forward _embedding_bag _sparse_addmm _sparse_mm_reduce_impl _to_dense
+            nll_loss_forward nll_loss2d_forward _embedding_bag _to_dense
             quantize_per_tensor quantize_per_channel dequantize int_repr *fake_quantize_*"),
         (&[Trusted], "copy_ fill_ zero_ index_put_ _index_put_impl_ index_copy_ index_add_ scatter_"),
         (&[HasScratchResults], "cudnn_batch_norm _embedding_bag _embedding_bag_forward_only"),
