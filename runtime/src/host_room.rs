@@ -1,4 +1,8 @@
 //! How much memory the process has on its host, and may still take.
+//!
+//! A host fails no allocation: it kills a process that uses too much. Ranks read what is free at about the
+//! same time, before any has taken its part, so each may count only on an equal share. One that reads late
+//! gets less than it could, and never what the others may still take.
 
 use std::fs::read_to_string;
 use std::path::Path;
@@ -27,9 +31,32 @@ const V2: Version = Version {
     cache: ["inactive_file", "active_file", "file_mapped"],
 };
 
-/// The least of the control group's limit, the address-space limit and available memory.
+/// Where launchers say how many ranks a host has: torchrun and its kin, Open MPI, MPICH and Intel MPI,
+/// MVAPICH, Cray's two, and Slurm's `srun`.
+const RANKS: [&str; 7] = [
+    "LOCAL_WORLD_SIZE",
+    "OMPI_COMM_WORLD_LOCAL_SIZE",
+    "MPI_LOCALNRANKS",
+    "MV2_COMM_WORLD_LOCAL_SIZE",
+    "PMI_LOCAL_SIZE",
+    "PALS_LOCAL_SIZE",
+    "SLURM_STEP_TASKS_PER_NODE",
+];
+
+/// This rank's share of available memory and of what its control groups leave, or what is left of its own
+/// address space if that is less.
 pub(crate) fn host_room() -> u64 {
-    room_under(Path::new("/"), getrlimit(Resource::As).current)
+    let ranks = ranks(|name| std::env::var(name).ok());
+    room_under(Path::new("/"), getrlimit(Resource::As).current, ranks)
+}
+
+/// One launcher may have started another, so the largest number counts. Slurm has one for each host, as
+/// in `4(x2),3`.
+fn ranks(variable: impl Fn(&str) -> Option<String>) -> u64 {
+    let most = |list: String| {
+        list.split(',').filter_map(|item| item.split('(').next()?.trim().parse().ok()).max()
+    };
+    RANKS.into_iter().filter_map(variable).filter_map(most).fold(1, u64::max)
 }
 
 /// The process's resident size, and the most that it has ever been.
@@ -38,13 +65,14 @@ pub(crate) fn resident() -> Option<(u64, u64)> {
     Some((field(&status, "VmRSS:")? << 10, field(&status, "VmHWM:")? << 10))
 }
 
-fn room_under(root: &Path, address_space: Option<u64>) -> u64 {
+fn room_under(root: &Path, address_space: Option<u64>, ranks: u64) -> u64 {
     let kibibytes =
         |file: &str, key| Some(field(&read_to_string(root.join(file)).ok()?, key)? << 10);
     let unmapped = address_space
         .map(|limit| limit.saturating_sub(kibibytes("proc/self/status", "VmSize:").unwrap_or(0)));
     let available = kibibytes("proc/meminfo", "MemAvailable:");
-    [unmapped, available, in_control_groups(root)].into_iter().flatten().min().unwrap_or(u64::MAX)
+    let shared = [available, in_control_groups(root)].into_iter().flatten();
+    shared.map(|room| room / ranks).chain(unmapped).min().unwrap_or(u64::MAX)
 }
 
 fn field(text: &str, key: &str) -> Option<u64> {
@@ -69,8 +97,11 @@ impl Version {
     fn room_in(&self, folder: &Path) -> Option<u64> {
         let number =
             |file: &&str| read_to_string(folder.join(file)).ok()?.trim().parse::<u64>().ok();
-        let limit = self.limits.iter().filter_map(number).min().filter(|&limit| limit < 1 << 62)?;
         let stat = read_to_string(folder.join("memory.stat")).unwrap_or_default();
+        // Version 1 says here what the parents allow, which a container cannot see.
+        let inherited = field(&stat, "hierarchical_memory_limit");
+        let limits = self.limits.iter().filter_map(number).chain(inherited);
+        let limit = limits.min().filter(|&limit| limit < 1 << 62)?;
         let [inactive, active, mapped] = self.cache.map(|key| field(&stat, key).unwrap_or(0));
         // The kernel gives up cached pages before it kills, but the program's code has to stay.
         let used = number(&self.usage)?.saturating_sub((inactive + active).saturating_sub(mapped));
@@ -83,6 +114,10 @@ mod tests {
     use super::*;
 
     fn room(files: &[(&str, &str)], address_space: Option<u64>) -> u64 {
+        share(files, address_space, 1)
+    }
+
+    fn share(files: &[(&str, &str)], address_space: Option<u64>, ranks: u64) -> u64 {
         let root = tempfile::tempdir().unwrap();
         let machine = [
             ("proc/meminfo", "MemTotal: 900 kB\nMemAvailable:  100 kB\n"),
@@ -93,7 +128,7 @@ mod tests {
             std::fs::create_dir_all(path.parent().unwrap()).unwrap();
             std::fs::write(path, text).unwrap();
         }
-        room_under(root.path(), address_space)
+        room_under(root.path(), address_space, ranks)
     }
 
     #[test]
@@ -119,5 +154,29 @@ mod tests {
             ("sys/fs/cgroup/memory/memory.usage_in_bytes", "1000\n"),
         ];
         assert_eq!(room(&container, None), 2000);
+        assert_eq!(share(&container, None, 4), 500);
+    }
+
+    #[test]
+    fn the_limit_of_a_hidden_parent_counts() {
+        let container = [
+            ("proc/self/cgroup", "4:memory:/pod/a\n"),
+            ("sys/fs/cgroup/memory/memory.limit_in_bytes", "9223372036854771712\n"),
+            ("sys/fs/cgroup/memory/memory.usage_in_bytes", "1000\n"),
+            ("sys/fs/cgroup/memory/memory.stat", "hierarchical_memory_limit 5000\n"),
+        ];
+        assert_eq!(room(&container, None), 4000);
+    }
+
+    #[test]
+    fn ranks_share_memory_but_no_address_space() {
+        assert_eq!(share(&[], None, 4), 25_600);
+        assert_eq!(share(&[], Some(10_000), 4), 10_000 - 4096);
+        let count = |set: &[(&str, &str)]| {
+            ranks(|name| set.iter().find(|(it, _)| *it == name).map(|(_, value)| value.to_string()))
+        };
+        assert_eq!(count(&[("SLURM_STEP_TASKS_PER_NODE", "1(x16)"), ("LOCAL_WORLD_SIZE", "8")]), 8);
+        assert_eq!(count(&[("SLURM_STEP_TASKS_PER_NODE", "3,4(x20),2")]), 4);
+        assert_eq!(count(&[("LOCAL_WORLD_SIZE", "0"), ("MPI_LOCALNRANKS", "many")]), 1);
     }
 }

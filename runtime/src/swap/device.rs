@@ -5,16 +5,40 @@
 //! the side stream before the buffer is freed or read.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::extents::{Allocation, Extent, Extents, aligned, parts};
 use super::group::Group;
 use super::transport::{Direction, Transfer, Transport};
+use crate::host_room::host_room;
 use crate::report::Timer;
+use crate::size::show;
 use crate::sys::{self, Event, Failure, Storage, Stream};
 
 /// libtorch rounds pinned memory up to a power of two, so slabs have such sizes.
 const SMALLEST_SLAB: u64 = 64 << 10;
 const LARGEST_SLAB: u64 = 32 << 20;
+
+/// The slabs of all groups and threads.
+static PINNED_BYTES: AtomicU64 = AtomicU64::new(0);
+
+/// Counts a new slab, if the host has room for `needed` more bytes. Pinned memory cannot be paged out, so
+/// as much again has to stay free, or a seventh as much where the user has chosen a `host_limit`.
+///
+/// Each slab shows in the host's room at once, so ranks that grow together stop at equal parts.
+fn claim_of_host(group: &Group, slab: u64, needed: u64) -> Result<(), Failure> {
+    let ratio = if group.settings.host_limit.is_some() { 7 } else { 1 };
+    let left = host_room().saturating_sub(needed);
+    let claim = |pinned: u64| ((pinned + needed).div_ceil(ratio) <= left).then_some(pinned + slab);
+    match PINNED_BYTES.fetch_update(Ordering::Relaxed, Ordering::Relaxed, claim) {
+        Ok(_) => Ok(()),
+        Err(pinned) => Err(format!(
+            "the host has too little memory free: this process has pinned {}, and ranks take half of \
+             the room, or seven eighths with a `host_limit`",
+            show(pinned)
+        )),
+    }
+}
 
 pub(super) struct Pinned {
     group: Arc<Group>,
@@ -28,15 +52,19 @@ impl Pinned {
         Self { group, side: None, slabs: Vec::new(), extents: Extents::default() }
     }
 
-    /// Adds a slab towards `missing` bytes, unless the host limit has no room for them all.
+    /// Adds a slab towards `missing` bytes, unless the host or the group's limit has no room for them all.
     fn grow(&mut self, missing: u64) -> Result<(), Failure> {
         let wanted = missing.next_power_of_two().clamp(SMALLEST_SLAB, LARGEST_SLAB);
         let claimed = self.group.claim(missing, wanted.max(missing))?;
         let bytes = 1 << claimed.min(wanted).ilog2();
-        let slab = Storage::allocate_pinned(bytes);
+        let slab = claim_of_host(&self.group, bytes, claimed).and_then(|()| {
+            Storage::allocate_pinned(bytes).map_err(|cause| {
+                PINNED_BYTES.fetch_sub(bytes, Ordering::Relaxed);
+                format!("it cannot allocate pinned memory: {cause}")
+            })
+        });
         self.group.give_back(claimed - if slab.is_ok() { bytes } else { 0 });
-        self.slabs
-            .push(slab.map_err(|cause| format!("it cannot allocate pinned memory: {cause}"))?);
+        self.slabs.push(slab?);
         self.extents.add(Extent { slab: self.slabs.len() - 1, start: 0, bytes });
         Ok(())
     }
@@ -116,7 +144,9 @@ impl Transport for Pinned {
 impl Drop for Pinned {
     fn drop(&mut self) {
         let (side, slabs) = (self.side, std::mem::take(&mut self.slabs));
-        self.group.give_back(slabs.iter().map(Storage::bytes).sum());
+        let bytes = slabs.iter().map(Storage::bytes).sum();
+        self.group.give_back(bytes);
+        PINNED_BYTES.fetch_sub(bytes, Ordering::Relaxed);
         // A lane goes when its thread ends.
         sys::on_new_thread(move || {
             // The slabs must outlive the copies that use them, unless the device has failed.

@@ -1,7 +1,7 @@
 //! From the CPU to a file, which exists only while it holds a value.
 
 use std::mem;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::extents::{Allocation, Extent, Extents, aligned};
@@ -11,6 +11,22 @@ use super::transport::{Direction, Transfer, Transport};
 use crate::report::Timer;
 use crate::sys::{Failure, Storage, Stream};
 
+#[cfg(target_os = "linux")]
+fn is_in_memory(dir: &Path) -> bool {
+    const TMPFS_AND_RAMFS: [u32; 2] = [0x0102_1994, 0x8584_58f6];
+    rustix::fs::statfs(dir).is_ok_and(|system| TMPFS_AND_RAMFS.contains(&(system.f_type as u32)))
+}
+
+#[cfg(not(target_os = "linux"))]
+fn is_in_memory(_: &Path) -> bool {
+    false
+}
+
+/// Systems that have `/tmp` in memory keep `/var/tmp` on a disk, for large files.
+fn default_dir() -> PathBuf {
+    Some(std::env::temp_dir()).filter(|dir| !is_in_memory(dir)).unwrap_or_else(|| "/var/tmp".into())
+}
+
 pub(super) struct Disk {
     group: Arc<Group>,
     dir: PathBuf,
@@ -18,25 +34,17 @@ pub(super) struct Disk {
     length: u64,
     extents: Extents,
     files_opened: u64,
-    warning: Option<String>,
 }
 
 impl Disk {
     pub fn new(group: Arc<Group>) -> Self {
-        let dir = group.settings.dir.clone().unwrap_or_else(std::env::temp_dir);
+        let dir = group.settings.dir.clone().unwrap_or_else(default_dir);
         let extents = Extents::default();
-        Self { group, dir, file: None, length: 0, extents, files_opened: 0, warning: None }
+        Self { group, dir, file: None, length: 0, extents, files_opened: 0 }
     }
 
     fn open(&mut self) -> Result<SwapFile, Failure> {
         let file = SwapFile::create(&self.dir)?;
-        if file.is_in_memory() {
-            self.warning = Some(format!(
-                "{} is a tmpfs, which lives in memory, so swapping there saves no memory; \
-                 set `dir` or REMAT_SWAP_DIR to a directory on a disk",
-                self.dir.display()
-            ));
-        }
         self.files_opened += 1;
         Ok(file)
     }
@@ -52,6 +60,13 @@ impl Transport for Disk {
     }
 
     fn reserve(&mut self, bytes: u64) -> Result<Allocation, Failure> {
+        // The value would take as much memory there, where no budget or report counts it.
+        if self.length == 0 && is_in_memory(&self.dir) {
+            return Err(format!(
+                "{} is itself in memory; set `dir` or REMAT_SWAP_DIR to a directory on a disk",
+                self.dir.display()
+            ));
+        }
         let missing = aligned(bytes).saturating_sub(self.extents.free_bytes());
         if missing > 0 {
             self.group.claim(missing, missing)?;
@@ -93,9 +108,5 @@ impl Transport for Disk {
             from,
             timer,
         )
-    }
-
-    fn take_warning(&mut self) -> Option<String> {
-        self.warning.take()
     }
 }

@@ -65,18 +65,6 @@ impl SwapFile {
         create().map_err(|cause| describe("make a file", dir, &cause))
     }
 
-    #[cfg(target_os = "linux")]
-    pub fn is_in_memory(&self) -> bool {
-        const TMPFS_AND_RAMFS: [u32; 2] = [0x0102_1994, 0x8584_58f6];
-        let system = rustix::fs::fstatfs(&self.contents.file);
-        system.is_ok_and(|system| TMPFS_AND_RAMFS.contains(&(system.f_type as u32)))
-    }
-
-    #[cfg(not(target_os = "linux"))]
-    pub fn is_in_memory(&self) -> bool {
-        false
-    }
-
     pub fn start(
         &self,
         direction: Direction,

@@ -14,7 +14,7 @@ use super::item::{BucketId, Item, ItemId, Seat, Ticket};
 use super::transport::{Transport, Wait};
 use super::windows::{Departures, Returns, Wanted};
 use crate::lock::{LANE, Ranked};
-use crate::report::{Event, Traffic, warn_once};
+use crate::report::{Event, Traffic};
 use crate::sys::{Device, Excerpt, Failure, Storage, Stream};
 
 const MAX_BUCKET: u64 = 32 << 20;
@@ -162,9 +162,6 @@ impl Lane {
         self.buckets.insert(id, bucket);
         self.leaving.extend((!is_scheduled).then_some(id));
 
-        if let Some(warning) = self.transport.take_warning() {
-            warn_once(&warning, account.as_ref(), || warning.clone());
-        }
         if let Some(account) = account {
             let new = self.transport.allocations() - allocations;
             account.emit(Event::Swapped(&self.group.name, Traffic::Allocated(new)));

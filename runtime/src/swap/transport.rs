@@ -34,10 +34,6 @@ pub(super) trait Transport: Send {
         compute: Stream,
         timer: Option<Timer>,
     ) -> Result<Box<dyn Transfer>, Failure>;
-    /// Something that the user should know about where the values go.
-    fn take_warning(&mut self) -> Option<String> {
-        None
-    }
 }
 
 /// A copy under way, which keeps its buffer alive while it must. Dropping it never waits.

@@ -11,6 +11,7 @@ mod chunks;
 mod control_flow;
 mod heap;
 mod holding;
+mod host_memory;
 mod long_runs;
 mod messages;
 mod missed_budgets;

@@ -130,13 +130,6 @@ fn two_processes_share_a_directory_and_a_group_name() {
 }
 
 #[test]
-fn a_tmpfs_gets_a_warning() {
-    take_turn();
-    let report = check(&policy_in("/dev/shm".as_ref()));
-    assert!(report.warnings()[0].contains("saves no memory"), "{report}");
-}
-
-#[test]
 fn resident_memory_falls_with_the_peak() {
     crate::resident::assert_resident_memory_follows(&[256, 256]);
 }
