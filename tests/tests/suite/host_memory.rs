@@ -72,11 +72,16 @@ fn nothing_is_swapped_to_a_folder_in_memory() {
 #[test]
 fn a_budget_with_a_folder_in_memory_drops_its_values_instead() {
     take_turn();
-    let region = Region::checkpoint("model").budget(16 << 20).group("default");
-    let region = region.decide(|_| Some(remat::Decision::Swap));
-    let report = in_memory().scope(|| step(Target::Cpu, 32, &region, |_| Region::named("block")));
+    // Each product is far dearer to make again than to swap.
+    let weight = (Tensor::randn([1024, 1024], FLOAT) / 32).requires_grad_(true);
+    let x = Tensor::randn([256, 1024], FLOAT);
+    let forward = || (0..32).fold(x.shallow_clone(), |x, _| x.matmul(&weight)).sum(Kind::Float);
+    let region = Region::checkpoint("model").budget(24 << 20).group("default");
+    let step = || remat::profile(|| region.run(forward).backward()).1;
+    let [_, report] = in_memory().scope(|| [step(), step()]);
+    assert!(report.groups()[0].bytes_refused > 0, "{report}");
     let taken = report.peak_bytes() + report.groups()[0].peak_host_bytes;
-    assert!(taken <= 18 << 20, "{report}");
+    assert!(taken <= 25 << 20, "{report}");
 }
 
 #[test]
