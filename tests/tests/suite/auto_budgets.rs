@@ -1,7 +1,7 @@
 //! `budget = "auto"`, and budgets that are larger than what the device has.
 
 use remat::{Policy, Region};
-use remat_tests::allocators::with_address_space;
+use remat_tests::allocators::{process_bytes, with_address_space};
 use remat_tests::native;
 use remat_tests::oracle::{Observation, difference};
 use remat_tests::sim::{self, Llama};
@@ -234,6 +234,26 @@ fn several_calls_share_an_address_space() {
     Tensor::from(1.0).requires_grad_(true).sin().backward();
     let fitted = with_address_space((mebibytes as u64) << 20, || train(auto()));
     assert_eq!(fitted, train(Region::named("model")));
+}
+
+/// Where the kernel puts a mapping differs from run to run, so this walks the heap over several GiB.
+#[test]
+fn near_the_limit_the_place_of_a_tensor_costs_no_address_space() {
+    if !child::is_child() {
+        return drop(child::text(child::command().env("MALLOC_ARENA_MAX", "1").output(), true));
+    }
+    take_turn();
+    let allocate = || auto().run(|| Tensor::empty([1 << 20], FLOAT));
+    let (mut tensors, mut fillers) = (vec![allocate()], Vec::new());
+    for _ in 0..8 {
+        // Never touched, so they take only addresses. The small ones fill the gaps between the others.
+        let sizes = [1 << 30].into_iter().chain([4 << 20; 64]);
+        fillers.extend(sizes.map(Vec::<u8>::with_capacity));
+        let before = process_bytes("VmSize");
+        tensors.push(with_address_space(24 << 20, allocate));
+        let taken = process_bytes("VmSize").saturating_sub(before);
+        assert!(taken < 6 << 20, "{taken}");
+    }
 }
 
 /// `REMAT_TEST_CGROUP` names an empty memory control group that the test may join and limit.

@@ -47,10 +47,17 @@ impl Drop for Headroom {
     }
 }
 
+#[derive(Clone, Copy)]
+struct Block {
+    size: usize,
+    /// Otherwise it has pages of its own, as blocks do near a limit on address space.
+    is_in_arena: bool,
+}
+
 struct Heap {
     arena: Arena,
-    /// What each block takes of the arena, by its address.
-    blocks: FxHashMap<usize, usize>,
+    /// By their addresses.
+    blocks: FxHashMap<usize, Block>,
     used: usize,
     /// The most that was used, less what jemalloc has since found idle and unmapped.
     peak: usize,
@@ -64,11 +71,15 @@ impl Heap {
     fn allocate(&mut self, bytes: usize, alignment: usize) -> Option<NonNull<c_void>> {
         self.blocks.try_reserve(1).ok()?;
         let mapped = pages::mapped();
-        let (block, size) = self.arena.allocate(bytes, alignment).or_else(|| {
+        let in_arena = self.arena.allocate(bytes, alignment).or_else(|| {
             self.arena.unmap_free_pages();
             self.arena.allocate(bytes, alignment)
+        });
+        let (block, size) = in_arena.or_else(|| {
+            let size = bytes.checked_next_multiple_of(pages::size())?;
+            Some((pages::map_for_blocks(size)?, size))
         })?;
-        self.blocks.insert(block.addr().get(), size);
+        self.blocks.insert(block.addr().get(), Block { size, is_in_arena: in_arena.is_some() });
         self.used += size;
         self.follow(mapped);
         // New pages are not resident until they are written, so the old ones go in time.
@@ -79,10 +90,18 @@ impl Heap {
     }
 
     fn free(&mut self, block: NonNull<c_void>) -> bool {
-        let Some(size) = self.blocks.remove(&block.addr().get()) else { return false };
+        let Some(Block { size, is_in_arena }) = self.blocks.remove(&block.addr().get()) else {
+            return false;
+        };
         let mapped = pages::mapped();
-        // SAFETY: the arena made this block, and it has just left the list of those in use.
-        unsafe { self.arena.free(block) };
+        // SAFETY: the block goes back to where it came from, and has just left the list of those in use.
+        unsafe {
+            if is_in_arena {
+                self.arena.free(block)
+            } else {
+                _ = pages::give_back(block.as_ptr(), size)
+            }
+        }
         self.used -= size;
         self.follow(mapped);
 
@@ -137,7 +156,8 @@ extern "C" fn allocate(bytes: usize, alignment: usize, is_refused: &mut bool) ->
     let mapped = pages::mapped();
     let block = heap.allocate(bytes, alignment);
     // Reading the address space takes system calls, so it waits until the heap has changed.
-    *is_refused = (block.is_none() || pages::mapped() != mapped) && heap.is_too_large();
+    let is_in_arena = block.is_some_and(|block| heap.blocks[&block.addr().get()].is_in_arena);
+    *is_refused = (!is_in_arena || pages::mapped() != mapped) && heap.is_too_large();
     if *is_refused {
         block.into_iter().for_each(|block| _ = heap.free(block));
         heap.arena.unmap_free_pages();

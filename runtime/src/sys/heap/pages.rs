@@ -4,13 +4,17 @@
 use std::ffi::{c_uint, c_void};
 use std::fs::File;
 use std::io::Read;
-use std::ptr;
+use std::ptr::{self, NonNull};
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use rustix::process::{Resource, getrlimit};
 
 /// From this size on, a mapping asks for huge pages, which take far less time to fault in.
 const HUGE_PAGES_FROM: usize = 2 << 20;
+
+/// This close to a limit on address space, jemalloc gets no more pages. Its index of them grows by 6 MiB
+/// or more, for good, when they happen to lie in another GiB of addresses.
+const NEAR_LIMIT: usize = 64 << 20;
 
 static MAPPED: AtomicUsize = AtomicUsize::new(0);
 
@@ -65,31 +69,53 @@ extern "C" fn map(
     if !*is_needed_now || !wanted.is_null() {
         return ptr::null_mut();
     }
-    let padding = alignment.saturating_sub(size());
-    let access = libc::PROT_READ | libc::PROT_WRITE;
-    let (length, kind) = (bytes.saturating_add(padding), libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
-    // SAFETY: a new anonymous mapping replaces no other.
-    let start = unsafe { libc::mmap(ptr::null_mut(), length, access, kind, -1, 0) };
-    if start == libc::MAP_FAILED {
-        return ptr::null_mut();
-    }
     *is_zero = true;
     // Only jemalloc's own records are aligned to more than a page. They stay for good.
-    if padding > 0 {
-        return start.map_addr(|address| address.next_multiple_of(alignment));
+    if alignment > size() {
+        let start = map_anywhere(bytes.saturating_add(alignment - size()));
+        return start.map_or(ptr::null_mut(), |start| {
+            start.as_ptr().map_addr(|address| address.next_multiple_of(alignment))
+        });
     }
+    if address_space_left().is_some_and(|left| left < bytes.saturating_add(NEAR_LIMIT)) {
+        return ptr::null_mut();
+    }
+    map_for_blocks(bytes).map_or(ptr::null_mut(), NonNull::as_ptr)
+}
+
+fn map_anywhere(bytes: usize) -> Option<NonNull<c_void>> {
+    let (access, kind) =
+        (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
+    // SAFETY: a new anonymous mapping replaces no other.
+    let start = unsafe { libc::mmap(ptr::null_mut(), bytes, access, kind, -1, 0) };
+    NonNull::new(start).filter(|_| start != libc::MAP_FAILED)
+}
+
+/// `bytes` is a whole number of pages.
+pub(super) fn map_for_blocks(bytes: usize) -> Option<NonNull<c_void>> {
+    let start = map_anywhere(bytes)?;
     if bytes >= HUGE_PAGES_FROM {
         // SAFETY: the range is the new mapping, and the advice changes none of its contents.
-        unsafe { libc::madvise(start, bytes, libc::MADV_HUGEPAGE) };
+        unsafe { libc::madvise(start.as_ptr(), bytes, libc::MADV_HUGEPAGE) };
     }
     MAPPED.fetch_add(bytes, Ordering::Relaxed);
-    start
+    Some(start)
 }
 
 /// # Safety
 ///
 /// The pages come from [`map`], and nothing uses them.
 unsafe extern "C" fn unmap(_: &Hooks, start: Address, bytes: usize, _: bool, _: c_uint) -> bool {
+    // SAFETY: the caller's promise.
+    unsafe { give_back(start, bytes) }
+}
+
+/// Returns whether it has failed.
+///
+/// # Safety
+///
+/// The pages come from [`map_for_blocks`], and nothing uses them.
+pub(super) unsafe fn give_back(start: Address, bytes: usize) -> bool {
     // SAFETY: the caller's promise.
     let has_failed = unsafe { libc::munmap(start, bytes) } != 0;
     if !has_failed {
