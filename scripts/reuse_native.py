@@ -2,7 +2,8 @@
 
 Their C and C++ take minutes to compile, and the extension needs only one more file of tch's.
 Standard input has the JSON messages of a build of the workspace. That file is compiled into the
-folder that the only argument names.
+folder that the only argument names. With no argument, only jemalloc is reused, as a build against
+another tch needs.
 """
 
 import json
@@ -45,6 +46,9 @@ def print_override(links: str, run: Message, **metadata: str) -> None:
 
 def main() -> None:
     messages = [json.loads(line) for line in sys.stdin]
+    print_override("jemalloc", find(messages, "build-script-executed", "tikv-jemalloc-sys"))
+    if len(sys.argv) == 1:
+        return
     folder, libtorch = Path(sys.argv[1]).resolve(), Path(os.environ["LIBTORCH"])
     manifest = Path(find(messages, "compiler-artifact", "torch-sys")["manifest_path"])
     compile_python_bridge(manifest.parent, libtorch, folder)
@@ -52,7 +56,6 @@ def main() -> None:
     tch["linked_libs"] = ["static=tch_python", *dict.fromkeys(tch["linked_libs"]), "torch_python"]
     tch["linked_paths"].append(f"native={folder}")
     print_override("tch", tch, libtorch_lib=str(libtorch / "lib"))
-    print_override("jemalloc", find(messages, "build-script-executed", "tikv-jemalloc-sys"))
 
 
 if __name__ == "__main__":
