@@ -53,7 +53,8 @@ impl sys::Hooks for Engine {
         let checked = replay::with_room(None, || check::settle(id));
         check::end_pass(id);
         Session::note_end_of_backward();
-        frame::record_everywhere(review::end_pass());
+        review::end_pass();
+        frame::stop_idle_recorder();
         whole_step::pass_ends(id);
         checked
     }

@@ -68,6 +68,10 @@ pub(super) fn announce(storage: &Storage, writer: Writer<'_>) {
         state.slots.note_fired(slot);
         let is_read = overwrite(&mut state, slot, storage, true);
         if let Some(compute) = state.streams.of(storage.device()).filter(|_| is_read) {
+            if matches!(writer, Writer::Unknown) && !compute.device.is_cpu() {
+                // If it is an operator, the recorder will see the next one, and spare the host its wait.
+                frame::record_everywhere(&mut state);
+            }
             drop(state);
             come_after(compute, writer);
         }
@@ -79,11 +83,7 @@ fn come_after(compute: Stream, writer: Writer<'_>) {
     // This fails only on a device that has failed already, which the next operator reports.
     let _ = match writer {
         _ if compute.device.is_cpu() => Ok(()),
-        Writer::Unknown => {
-            // If it is an operator, the recorder will see the next one, and spare the host this wait.
-            frame::record_everywhere(true);
-            compute.synchronize()
-        }
+        Writer::Unknown => compute.synchronize(),
         _ => Stream::current(compute.device).and_then(|current| current.follow(compute)),
     };
 }
@@ -105,7 +105,7 @@ pub(super) fn overwrite(
     if let Some(old) = old {
         // The watch cannot tell which bytes a write changes, but the recorder can.
         if state.notes[old].footprint != Footprint::Whole {
-            frame::record_everywhere(true);
+            frame::record_everywhere(state);
         }
         replay::rescue(state, old, storage, may_replay);
         if !state.is_open && state.graph[old].is_needed() {

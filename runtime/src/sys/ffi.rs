@@ -35,7 +35,7 @@ layouts! {
     Determinism: 4, is_single_threaded at 3;
     ArgumentFacts: 16, is_generator at 9;
     SchemaFacts: 48, maybe_mutating at 46;
-    Retry: 16, is_random at 10;
+    Retry: 16, shares_generator at 10;
     Handlers: 80, out_of_memory at 72;
 }
 
@@ -161,7 +161,7 @@ pub struct Retry {
     pub written: u64,
     pub writes_early: bool,
     pub is_allowed: bool,
-    pub is_random: bool,
+    pub shares_generator: bool,
 }
 
 #[repr(u8)]
@@ -298,7 +298,6 @@ unsafe extern "C" {
     pub safe fn remat_python_release() -> *mut c_void;
     pub fn remat_python_retake(state: *mut c_void);
     pub safe fn remat_grad_is_enabled() -> bool;
-    pub safe fn remat_exchange_graph_optimization(is_on: bool) -> bool;
     pub fn remat_pass_bare_weights(
         pass: *const Pass,
         context: *mut c_void,
@@ -309,6 +308,7 @@ unsafe extern "C" {
     pub safe fn remat_current_pass() -> i64;
     pub fn remat_pass_nodes(
         pass: *const Pass,
+        only_optimised: bool,
         context: *mut c_void,
         visit: unsafe extern "C" fn(*mut c_void, u64, u64),
     );

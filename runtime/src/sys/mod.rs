@@ -26,7 +26,6 @@ pub(crate) use excerpt::{Excerpt, Placed};
 pub(crate) use ffi::{
     Device, Reading, Stream, remat_cpu_tensor_bytes as cpu_tensor_bytes,
     remat_determinism as determinism,
-    remat_exchange_graph_optimization as exchange_graph_optimization,
     remat_grad_is_enabled as grad_is_enabled,
     remat_is_inside_parallel_loop as is_inside_parallel_loop, remat_next_sequence as next_sequence,
     remat_python_has_saved_hooks as python_has_saved_hooks, remat_resizes as resizes,

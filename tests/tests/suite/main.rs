@@ -12,6 +12,7 @@ mod control_flow;
 mod hazards;
 mod heap;
 mod holding;
+mod host_memory;
 mod long_runs;
 mod messages;
 mod missed_budgets;
