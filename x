@@ -13,6 +13,8 @@ source "$root/scripts/versions.sh"
 source "$root/scripts/gpu.sh"
 # shellcheck source=scripts/python.sh
 source "$root/scripts/python.sh"
+# shellcheck source=scripts/cuda.sh
+source "$root/scripts/cuda.sh"
 # shellcheck source=scripts/rust-bert.sh
 source "$root/scripts/rust-bert.sh"
 
@@ -24,6 +26,7 @@ Usage: ./x COMMAND [ARGS]
   ranks [ARGS]  Train a Rust model from Python, on two ranks (./x ranks --help)
   test [ARGS]   Run every test; ARGS go to cargo test
   python [ARGS] Run the tests inside Python; ARGS go to unittest
+  cuda [ARGS]   Run libtorch's CUDA code on a stand-in, with no GPU; ARGS go to unittest
   lint          Run rustfmt, clippy and rustdoc, with warnings denied, and look for import cycles
   bench [ARGS]  Measure remat against PyTorch (./x bench --help)
   bench trace   Plan a step that was traced on an H100 (./x bench trace --help)
@@ -72,6 +75,11 @@ case $command in
     set_up
     build_extension --lib
     test_extension "$@"
+    ;;
+  cuda)
+    set_up
+    build_extension --lib
+    test_on_stand_in "$@"
     ;;
   lint)
     set_up

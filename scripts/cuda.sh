@@ -1,0 +1,25 @@
+# shellcheck shell=bash
+# Builds the CUDA stand-in in tests/cuda, and runs its tests. Sourced by ./x, after python.sh.
+# shellcheck disable=SC2154 # Its caller sets root.
+
+# Builds it as the driver's two libraries, unless it is up to date: build_stand_in FOLDER
+build_stand_in() {
+  local sources=$root/tests/cuda/stand_in headers=$LIBTORCH/../nvidia/cu13/include library=$1/libcuda.so.1
+  [ -e "$headers/cuda.h" ] ||
+    fail "the stand-in needs PyPI's torch $torch_version, which has CUDA 13: unset LIBTORCH"
+  if [ -e "$library" ] && [ -z "$(find "$sources" -newer "$library")" ]; then return; fi
+  mkdir -p "$1"
+  # CXX may hold a wrapper or flags, so it is split on purpose.
+  ${CXX:-c++} -std=c++20 -Wall -Wextra -shared -fPIC -I"$sources" -isystem "$headers" \
+    "$sources"/*.cpp -o "$library" -ldl
+  ln -sf libcuda.so.1 "$1/libnvidia-ml.so.1"
+}
+
+# Needs the extension: test_on_stand_in [UNITTEST_ARGS]
+test_on_stand_in() {
+  local folder
+  folder=$(realpath -m "${CARGO_TARGET_DIR:-$root/target}/stand_in")
+  build_stand_in "$folder"
+  LD_PRELOAD=$folder/libcuda.so.1 LD_LIBRARY_PATH=$folder:$LD_LIBRARY_PATH \
+    python3 -B -m unittest discover --start-directory "$root/tests/cuda" "$@"
+}
