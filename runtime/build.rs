@@ -22,6 +22,7 @@ const SOURCES: &[&str] = &[
     "engine",
     "meter",
     "card",
+    "segments",
     "observe",
 ];
 const OLDEST_LIBTORCH: (u32, u32) = (2, 4);

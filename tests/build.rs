@@ -19,7 +19,6 @@ const SOURCES: &[&str] = &[
     "sim/kernels",
     "sim/launch",
     "sim/memory",
-    "sim/pool",
     "sim/streams",
     "sim/tensors",
     "sim/variation",
@@ -30,7 +29,7 @@ fn main() {
     println!("cargo::rerun-if-changed=../runtime/shim/compat.h");
     let libtorch = Libtorch::find().unwrap();
     println!("cargo::rustc-check-cfg=cfg(asks_cuda_directly)");
-    if libtorch.asks_cuda_directly() {
+    if libtorch.has_cuda() && libtorch.version < (2, 10) {
         println!("cargo::rustc-cfg=asks_cuda_directly");
     }
     // clippy runs this script anew, and links nothing.

@@ -41,18 +41,16 @@ impl Libtorch {
                 && variable("LIBTORCH_CXX11_ABI").is_none_or(|abi| abi != "0")
     }
 
-    /// Whether the shim has to call CUDA's own allocator, for want of a general interface.
-    pub fn asks_cuda_directly(&self) -> bool {
-        self.version < (2, 10) && self.library.join("libc10_cuda.so").exists()
+    /// Whether the shim can call libtorch's CUDA code, where there is no general interface.
+    pub fn has_cuda(&self) -> bool {
+        self.library.join("libc10_cuda.so").exists()
     }
 
     /// A compiler that can include the shim's headers, which are in the folder `shim`.
     pub fn compiler(&self, shim: &Path) -> cc::Build {
         let mut build = cc::Build::new();
-        if self.version < (2, 10) {
-            build.include(shim.join("without_cuda"));
-        }
-        if self.asks_cuda_directly() {
+        build.include(shim.join("without_cuda"));
+        if self.has_cuda() {
             build.define("REMAT_HAS_CUDA", None);
             println!("cargo::rustc-link-lib=c10_cuda");
         }

@@ -1,4 +1,4 @@
-// What a budget asks of an accelerator: its room, its rates, and an allocator that does not fragment.
+// What a budget asks of an accelerator: its room, its cache and its rates.
 #include <ATen/ops/empty.h>
 #include <ATen/ops/mm.h>
 #include <ATen/ops/zeros.h>
@@ -31,24 +31,35 @@ double seconds_of(c10::Device device, const std::function<void()>& work) {
 
 extern "C" {
 
-// Its free memory and its allocator's cache. False if that has not started.
+// The free memory that the process may take, and its allocator's cache. False if that has not started.
 bool remat_accelerator_room(Device device, uint64_t* room) {
   DeviceAllocator* allocator = nullptr;
   return guarded([&] {
     if ((allocator = started_allocator(device)) == nullptr) return;
     const auto stats = allocator->getDeviceStats(device.index);
-    const int64_t cache = stats.reserved_bytes[0].current - stats.allocated_bytes[0].current;
-    if (!guarded([&] { *room = allocator->getMemoryInfo(device.index).first + cache; })) *room = INT64_MAX;
+    const int64_t reserved = stats.reserved_bytes[0].current, cache = reserved - stats.allocated_bytes[0].current;
+    *room = INT64_MAX;
+    guarded([&] {
+      const auto [free, total] = allocator->getMemoryInfo(device.index);
+      const int64_t allowed = total * std::min(allowed_fraction(device.get()), 1.0);
+      *room = std::clamp<int64_t>(allowed - reserved, 0, free) + cache;
+    });
   }) && allocator != nullptr;
 }
 
-void remat_use_expandable_segments() {
-  guarded([] {
-    // A new list of settings would reset some of the old ones.
-    const std::string given = getAllocatorSettings();
-    if (given.find("expandable_segments") != given.npos || given.find("cudaMallocAsync") != given.npos) return;
-    setAllocatorSettings(given + (given.empty() ? "" : ",") + "expandable_segments:True");
+void remat_accelerator_empty_cache(Device device) {
+  guarded([&] {
+    if (DeviceAllocator* allocator = started_allocator(device)) allocator->emptyCache();
   });
+}
+
+// How often its allocator has had to empty its cache.
+uint64_t remat_accelerator_flushes(Device device) {
+  uint64_t count = 0;
+  guarded([&] {
+    if (DeviceAllocator* allocator = started_allocator(device)) count = allocator->getDeviceStats(device.index).num_alloc_retries;
+  });
+  return count;
 }
 
 // Times a product of square matrices with this side, or a pass over or a copy of this many elements.

@@ -8,19 +8,19 @@
 
 #if REMAT_LIBTORCH_SINCE(2, 10)
 #include <c10/core/AllocatorConfig.h>
-#include <c10/core/CachingDeviceAllocator.h>
-#else
+#endif
+
+#if defined(REMAT_HAS_CUDA) || !REMAT_LIBTORCH_SINCE(2, 5)
 // These compile without CUDA's toolkit, thanks to without_cuda/. That gives up only types that are in
 // no call that remat makes.
 #define C10_CUDA_NO_CMAKE_CONFIGURE_FILE
-#if defined(REMAT_HAS_CUDA) || !REMAT_LIBTORCH_SINCE(2, 5)
 #include <c10/core/DeviceGuard.h>
 #include <c10/cuda/CUDAAllocatorConfig.h>
+#include <c10/cuda/CUDAException.h>
+// After those, which it uses without including them.
 #include <c10/cuda/CUDACachingAllocator.h>
-#include <dlfcn.h>
 #else
 #include <c10/core/CachingDeviceAllocator.h>
-#endif
 #endif
 
 namespace remat {
@@ -64,6 +64,7 @@ struct DeviceAllocator {
   virtual bool initialized() = 0;
   virtual DeviceStats getDeviceStats(c10::DeviceIndex device) = 0;
   virtual void resetPeakStats(c10::DeviceIndex device) = 0;
+  virtual void emptyCache() = 0;
   // The free bytes, and all bytes.
   virtual std::pair<size_t, size_t> getMemoryInfo(c10::DeviceIndex device) = 0;
 };
@@ -76,14 +77,12 @@ struct CudaAllocator final : DeviceAllocator {
   bool initialized() override { return cuda::get()->initialized(); }
   DeviceStats getDeviceStats(c10::DeviceIndex device) override { return cuda::getDeviceStats(device); }
   void resetPeakStats(c10::DeviceIndex device) override { cuda::resetPeakStats(device); }
+  void emptyCache() override { cuda::emptyCache(); }
 
   std::pair<size_t, size_t> getMemoryInfo(c10::DeviceIndex device) override {
-    // libtorch has loaded CUDA's runtime, whose file has a different name in each distribution.
-    static const auto ask = reinterpret_cast<int (*)(size_t*, size_t*)>(dlsym(RTLD_DEFAULT, "cudaMemGetInfo"));
-    TORCH_CHECK(ask != nullptr, "CUDA's runtime is not loaded");
     const c10::DeviceGuard current({c10::kCUDA, device});
     size_t free = 0, total = 0;
-    TORCH_CHECK(ask(&free, &total) == 0, "cudaMemGetInfo has failed");
+    C10_CUDA_CHECK(c10::cuda::cudaMemGetInfo(&free, &total));
     return {free, total};
   }
 };
@@ -107,5 +106,24 @@ inline DeviceAllocator* device_allocator(c10::DeviceType type) {
 }
 
 #endif
+
+// The share of a device that the process may reserve. libtorch tells it since 2.6, and only for CUDA.
+inline double allowed_fraction(c10::Device device) {
+#if defined(REMAT_HAS_CUDA) && REMAT_LIBTORCH_SINCE(2, 6)
+  if (device.is_cuda()) return c10::cuda::CUDACachingAllocator::getMemoryFraction(device.index());
+#endif
+  return 1;
+}
+
+// Whether the work on one of CUDA's streams goes into a graph, and does not run.
+template <class Stream = c10::Stream>
+bool is_capturing(Stream stream) {
+  if constexpr (requires { stream.is_capturing(); }) return stream.is_capturing();
+  int status = 0;
+#ifdef REMAT_HAS_CUDA
+  C10_CUDA_CHECK(c10::cuda::call_runtime("cudaStreamIsCapturing", c10::cuda::CUDAStream(stream).stream(), &status));
+#endif
+  return status != 0;
+}
 
 }  // namespace remat

@@ -62,6 +62,14 @@ const void* description_of(const c10::OperatorHandle& op) {
   return found != known.end() ? found->second : known.emplace(op, handlers.describe(&op)).first->second;
 }
 
+// "cuda" means the current device, which may be another in a replay.
+c10::Device with_index(c10::Device device) {
+  if (device.has_index() || device.is_cpu() || device.is_meta()) return device;
+  // If there is no such device, the kernel says so.
+  guarded([&] { device = c10::impl::getDeviceGuardImpl(device.type())->getDevice(); });
+  return device;
+}
+
 }  // namespace
 
 void record(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::Stack* stack) {
@@ -74,7 +82,7 @@ void record(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit:
   std::optional<c10::Device> device;
   const auto arguments = call.values();
   for (size_t index = 0; index < arguments.size(); ++index) {
-    if (arguments[index].isDevice()) device = arguments[index].toDevice();
+    if (arguments[index].isDevice()) (*stack)[call.base + index] = *(device = with_index(arguments[index].toDevice()));
     for_each_tensor(arguments[index], [&](const at::Tensor& tensor, int32_t) {
       const auto add = [&](const at::Tensor& part) {
         call.tensors.push_back(part);

@@ -55,6 +55,18 @@ class Snapshot {
   std::optional<GeneratorState> state_;
 };
 
+// A copy between devices may have run out on its source's.
+Relief relieve(const std::exception& error, c10::Device device, c10::ArrayRef<c10::IValue> arguments) {
+  const auto on = [&](c10::Device it) { return note_error(error), handlers.out_of_memory(Device::of(it)); };
+  Relief relief = on(device);
+  for (const c10::IValue& argument : arguments) {
+    for_each_tensor(argument, [&](const at::Tensor& tensor, int32_t) {
+      if (relief == Relief::kNothingFreed && !tensor.is_cpu() && tensor.device() != device) relief = on(tensor.device());
+    });
+  }
+  return relief;
+}
+
 }  // namespace
 
 void run_with_retries(Retry retry, torch::jit::Stack& stack, size_t base, c10::Device device,
@@ -71,8 +83,7 @@ void run_with_retries(Retry retry, torch::jit::Stack& stack, size_t base, c10::D
       }
       return run();
     } catch (std::exception& error) {
-      note_error(error);
-      const Relief relief = handlers.out_of_memory(Device::of(device));
+      const Relief relief = relieve(error, device, arguments);
       if (relief == Relief::kOtherError) throw;
       if (relief == Relief::kNothingFreed && ++futile > kFutileTries) {
         auto* own = dynamic_cast<c10::Error*>(&error);

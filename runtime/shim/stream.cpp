@@ -17,6 +17,20 @@ bool remat_stream_current(Device device, Stream* stream) {
   return guarded([&] { *stream = current_stream(device.get()); });
 }
 
+// Whether this thread's work goes into a CUDA graph. It does not start CUDA.
+bool remat_is_capturing() {
+  static DeviceAllocator* const allocator = device_allocator(at::kCUDA);
+  bool is_on = false;
+  guarded([&] {
+    if (allocator == nullptr || !allocator->initialized()) return;
+    const auto* cuda = c10::impl::getDeviceGuardImpl(at::kCUDA);
+    const c10::Stream stream = cuda->getStream(cuda->getDevice());
+    // The default stream cannot be captured.
+    is_on = stream.id() != 0 && is_capturing(stream);
+  });
+  return is_on;
+}
+
 bool remat_stream_create(Device device, Stream* stream) {
   return guarded([&] {
     *stream = Stream::of(c10::impl::VirtualGuardImpl(device.get().type()).getNewStream(device.get()));

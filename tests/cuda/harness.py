@@ -7,6 +7,7 @@ import sys
 import tempfile
 import traceback
 import unittest
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import partial
 from typing import Any, Literal
@@ -39,25 +40,10 @@ def leaf(*shape: int, device: int = 0, dtype: torch.dtype = torch.float32) -> Te
     return torch.empty(shape, device=f"cuda:{device}", dtype=dtype, requires_grad=True)
 
 
-class Net:
-    """Blocks whose activations are 32 and 96 MiB, shared evenly among some devices."""
-
-    def __init__(self, blocks: int = 12, devices: int = 1, dropout: float = 0.0) -> None:
-        places = [block * devices // blocks for block in range(blocks)]
-        self.x = leaf(32768, 256)
-        self.weights = [(leaf(256, 768, device=at), leaf(768, 256, device=at)) for at in places]
-        self.dropout = dropout
-
-    def block(self, x: Tensor, up: Tensor, down: Tensor) -> Tensor:
-        x = x.to(up.device)
-        hidden = torch.nn.functional.gelu(x @ up)
-        return x + torch.nn.functional.dropout(hidden, self.dropout) @ down
-
+class Model(ABC):
+    @abstractmethod
     def loss(self, each: Wrapper = plain) -> Tensor:
-        x = self.x
-        for up, down in self.weights:
-            x = each(partial(self.block, x, up, down))
-        return x.square().mean()
+        """Runs each block inside `each`."""
 
     def step(self, whole: Wrapper = plain, each: Wrapper = plain) -> None:
         whole(lambda: self.loss(each)).backward()
@@ -76,6 +62,27 @@ class Net:
         torch.cuda.empty_cache()
         torch.cuda.reset_peak_memory_stats(device)
         return peak
+
+
+class Net(Model):
+    """Blocks whose activations are 32 and 96 MiB, shared evenly among some devices."""
+
+    def __init__(self, blocks: int = 12, devices: int = 1, dropout: float = 0.0) -> None:
+        places = [block * devices // blocks for block in range(blocks)]
+        self.x = leaf(32768, 256)
+        self.weights = [(leaf(256, 768, device=at), leaf(768, 256, device=at)) for at in places]
+        self.dropout = dropout
+
+    def block(self, x: Tensor, up: Tensor, down: Tensor) -> Tensor:
+        x = x.to(up.device)
+        hidden = torch.nn.functional.gelu(x @ up)
+        return x + torch.nn.functional.dropout(hidden, self.dropout) @ down
+
+    def loss(self, each: Wrapper = plain) -> Tensor:
+        x = self.x
+        for up, down in self.weights:
+            x = each(partial(self.block, x, up, down))
+        return x.square().mean()
 
 
 def statistic(name: str, device: int = 0) -> int:

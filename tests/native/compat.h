@@ -25,34 +25,17 @@ using StatArray = decltype(remat::DeviceStats::allocated_bytes);
 
 #if REMAT_LIBTORCH_SINCE(2, 10)
 
-using DeviceAllocator = c10::DeviceAllocator;
-using c10::MempoolId_t;
-
-inline bool uses_expandable_segments() {
-  return c10::CachingAllocator::AcceleratorAllocatorConfig::use_expandable_segments();
-}
-
-inline void empty_cuda_cache() { remat::device_allocator(at::kCUDA)->emptyCache(); }
+struct DeviceAllocator : c10::DeviceAllocator {
+  virtual void emptyCache() = 0;
+  void emptyCache(c10::MempoolId_t) override { emptyCache(); }
+};
 
 #else
 
-using MempoolId_t = std::pair<uint64_t, uint64_t>;
-
 struct DeviceAllocator : c10::Allocator, remat::DeviceAllocator {
   virtual void recordStream(const c10::DataPtr& pointer, c10::Stream stream) = 0;
-  virtual void emptyCache(MempoolId_t pool = {}) = 0;
   virtual void resetAccumulatedStats(c10::DeviceIndex device) = 0;
 };
-
-inline bool uses_expandable_segments() {
-  return remat::getAllocatorSettings().find("expandable_segments:True") != std::string::npos;
-}
-
-inline void empty_cuda_cache() {
-#ifdef REMAT_HAS_CUDA
-  remat::cuda::emptyCache();
-#endif
-}
 
 #endif
 

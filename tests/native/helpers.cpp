@@ -209,12 +209,12 @@ const char* native_reset_reserved(int8_t device) {
   return guarded([&] {
     remat::DeviceAllocator* allocator = cuda_allocator();
     if (allocator == nullptr) return;
-    compat::empty_cuda_cache();
+    allocator->emptyCache();
     allocator->resetPeakStats(device);
   });
 }
 
-#ifdef REMAT_HAS_CUDA
+#if defined(REMAT_HAS_CUDA) && !REMAT_LIBTORCH_SINCE(2, 10)
 // The allocator keeps accounts even for a device that is not there. This is their last field.
 const char* native_cuda_max_split_size(int64_t* result) {
   return guarded([&] {

@@ -1,6 +1,6 @@
 //! Connects the engine to libtorch.
 
-use super::{record, review, saved, whole_step, writes};
+use super::{cuda_graphs, record, review, saved, whole_step, writes};
 use crate::region::frame;
 use crate::report::Session;
 use crate::sys::{self, Device, Failure, Invocation, Pass, Placed, Relief, Saved, Storage};
@@ -12,11 +12,15 @@ impl sys::Hooks for Engine {
     type Pack = saved::Pack;
 
     fn record(invocation: Invocation<'_>) -> Result<(), Failure> {
+        if cuda_graphs::is_capturing() {
+            invocation.run();
+            return Ok(());
+        }
         record::record(invocation)
     }
 
     fn wants_saved() -> bool {
-        let is_wanted = saved::is_wanted();
+        let is_wanted = saved::is_wanted() && !cuda_graphs::is_capturing();
         if !is_wanted {
             Session::note_plain_save();
         }

@@ -1,6 +1,7 @@
 //! Turns libtorch's calls into edits of a tape: operators, saved tensors and writes.
 
 mod close;
+pub(crate) mod cuda_graphs;
 mod hooks;
 mod masks;
 mod record;

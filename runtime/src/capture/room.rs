@@ -1,17 +1,17 @@
-//! Fits a budget to the device that its call turns out to run on.
+//! Fits a budget to the devices that its call turns out to run on.
 
-use std::sync::{Mutex, Once};
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use crate::host_room::host_room;
 use crate::lock::lock;
 use crate::plan::Limits;
 use crate::replay;
-use crate::report::Event;
+use crate::report::{Event, warn_once};
 use crate::spec::Budget;
-use crate::sys::{self, Device};
+use crate::sys::{self, Device, Segments};
 use crate::tape::budgets::History;
-use crate::tape::{Locked, Readings};
+use crate::tape::{Entered, Locked, Readings};
 
 /// This share of the room, up to a limit, is left for gaps in the allocator and for all but tensors.
 const MARGIN_SHARE: u64 = 8;
@@ -31,21 +31,19 @@ fn room_on_host(asked: u64) -> u64 {
     })
 }
 
-/// A call is on the CPU until it has an operator on an accelerator.
+/// A call is on the CPU until it has an operator on an accelerator. On several of those, all its
+/// values together must fit the one with the least room, since any of them may be the ones to stay.
 pub(super) fn settle_on(locked: &mut Locked, device: Device) {
     let Some(usage) = &locked.usage else { return };
-    let (known, asked) = (locked.budget_device(), usage.asked);
-    if known.is_some_and(|known| !known.is_cpu() || device.is_cpu()) {
+    let (known, asked) = (locked.budget_devices(), usage.asked);
+    if known.contains(&device) || (device.is_cpu() && !known.is_empty()) {
         return;
     }
+    let (is_first, is_further) = (known.is_empty(), known.iter().any(|known| !known.is_cpu()));
     let most = asked.bytes().unwrap_or(u64::MAX);
     let find = || match device.room() {
-        Some(room) => {
-            static ONCE: Once = Once::new();
-            ONCE.call_once(|| sys::use_expandable_segments());
-            Some((device, room))
-        }
-        None => known.is_none().then(|| (Device::CPU, room_on_host(most))),
+        Some(room) => Some((device, room)),
+        None => is_first.then(|| (Device::CPU, room_on_host(most))),
     };
     let found = locked.unlocked(|| match find() {
         Some((device, room)) if room < most && replay::share(device, room) => find(),
@@ -57,9 +55,14 @@ pub(super) fn settle_on(locked: &mut Locked, device: Device) {
     let usable = room - (room / MARGIN_SHARE).min(LARGEST_MARGIN);
     let usable = usable - if device.is_cpu() { HOST_MARGIN.min(usable / 3) } else { 0 };
     let usable = usable - History::of(location).withheld.min(usable / 2);
+    let earlier = if is_further { usage.promised } else { 0 };
+    usage.promised = asked.bytes().unwrap_or(room.saturating_add(earlier));
+    match usage.readings.as_mut().filter(|_| is_further) {
+        Some(readings) => readings.add_accelerator(device),
+        None => usage.readings = Some(Readings::new(device)),
+    }
+    let usable = if is_further { usable.min(usable_of(state.planner.limits)) } else { usable };
     let budget = most.min(usable);
-    usage.promised = asked.bytes().unwrap_or(room);
-    usage.readings = Some(Readings::new(device));
     state.planner.set_limits(Limits {
         budget: Some(budget),
         slack: usable - budget,
@@ -67,5 +70,31 @@ pub(super) fn settle_on(locked: &mut Locked, device: Device) {
     });
     if asked == Budget::Auto {
         state.root().account.iter().for_each(|account| account.emit(Event::Budgeted(budget)));
+    }
+}
+
+fn usable_of(limits: Limits) -> u64 {
+    limits.budget.unwrap_or(u64::MAX).saturating_add(limits.slack)
+}
+
+/// Notices that a call is running short of its accelerators' room, and not only of its own size.
+pub(super) fn check(locked: &mut Locked) {
+    let (limits, is_tight) = (locked.planner.limits, locked.planner.is_tight());
+    // Gaps can take nearly as much again as the values.
+    let is_crowded = locked.planner.used() > usable_of(limits) / 2;
+    if let [first, second, ..] = *locked.budget_devices()
+        && is_tight
+        && limits.slack == 0
+    {
+        let Entered { spec, account } = locked.root();
+        warn_once(("devices", spec.location), account.as_ref(), || {
+            format!(
+                "{spec} runs on {first} and {second}, and holds no more on all its devices together \
+                 than fits the fullest; give each device's layers a budget of their own"
+            )
+        });
+    }
+    if let Some(&device) = locked.budget_devices().first().filter(|it| is_crowded && !it.is_cpu()) {
+        locked.unlocked(|| Segments::expand(device));
     }
 }

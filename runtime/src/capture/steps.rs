@@ -35,6 +35,7 @@ pub(super) fn before_operator(locked: &mut Locked, invocation: &Invocation<'_>, 
         return;
     }
     room::settle_on(locked, invocation.device());
+    room::check(locked);
     poll(locked, false);
     let (operator, tensors) = (invocation.operator(), invocation.inputs());
     let mut slots = SmallVec::<[SlotId; 4]>::new();
@@ -119,7 +120,7 @@ fn find_rates(locked: &mut Locked, invocation: &Invocation<'_>, results: u64) {
     let (data, multiplies) =
         (invocation.inputs().iter().find(is_data), invocation.operator().family != Family::Other);
     let level = |state: &State| {
-        state.usage.as_ref()?.readings.as_ref().filter(|it| it.device == device)?.level()
+        state.usage.as_ref()?.readings.as_ref().filter(|it| it.devices.contains(&device))?.level()
     };
     let find = || device.rates(data, results, multiplies, swaps);
     // Reading also restarts the gauge's peak, so that what was just evicted is not taken for a workspace.
@@ -128,7 +129,7 @@ fn find_rates(locked: &mut Locked, invocation: &Invocation<'_>, results: u64) {
     let state = &mut **locked;
     let Some(usage) = &mut state.usage else { return };
     usage.rates = rates;
-    if let Some(readings) = usage.readings.as_mut().filter(|readings| readings.device == device) {
+    if let Some(readings) = usage.readings.as_mut().filter(|it| it.devices.contains(&device)) {
         before.into_iter().for_each(|before| readings.return_to(before));
         state.planner.set_limits(Limits { link: rates.link(), ..state.planner.limits });
     }

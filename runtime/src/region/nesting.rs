@@ -33,6 +33,9 @@ pub(crate) struct Activation {
 impl Activation {
     /// `None` if the region has no effect where it is.
     pub fn new(request: Request) -> Option<Self> {
+        if capture::cuda_graphs::turns_off(&request.spec, request.account.as_ref()) {
+            return None;
+        }
         let outer = frame::current();
         if let Some(outer) = &outer {
             capture::settle_verdicts(outer).unwrap_or_else(|failure| panic!("{failure}"));

@@ -3,28 +3,31 @@
 use std::cell::Cell;
 
 use super::execute::settle;
-use crate::sys::{self, Device, Failure, Relief, Thread};
+use crate::sys::{self, Device, Failure, Relief, Segments, Thread};
 use crate::tape::{State, budgets, holdings, tape_of};
 
 /// So many tries are made although nothing has been freed, and so many in all.
 const FUTILE_TRIES: u32 = 2;
 const MOST_TRIES: u32 = 48;
+/// What libtorch's caching allocator says when it fails.
+const ALLOCATORS_WORDS: &str = "Tried to allocate";
 
 /// With no `device`, every budget gives way.
 pub(crate) fn relieve(cause: &str, device: Option<Device>) -> Relief {
-    if !budgets::any() || !sys::is_out_of_memory(cause) {
+    if !budgets::any() || !sys::is_out_of_memory(cause) || sys::is_capturing() {
         return Relief::OtherError;
     }
-    let (mut freed, mut holders) = (0, Vec::new());
+    let (mut freed, mut holders, mut devices) = (0, Vec::new(), Vec::from_iter(device));
     for tape in budgets::of(None).iter().filter_map(tape_of) {
         let mut locked = tape.lock();
-        let own = locked.budget_device();
+        let own = locked.budget_devices();
         // Another thread's replay has been planned on the values that are there.
-        if own.is_none_or(|own| device.is_some_and(|device| device != own))
+        if device.map_or(own.is_empty(), |device| !own.contains(&device))
             || locked.turn.owner.is_some_and(|owner| owner != Thread::current())
         {
             continue;
         }
+        devices.extend(own);
         let state = &mut *locked;
         freed += state.planner.shrink(&state.graph);
         settle(&mut locked);
@@ -37,6 +40,15 @@ pub(crate) fn relieve(cause: &str, device: Option<Device>) -> Relief {
         }
     }
     sys::release_idle_heap();
+    // A process has one kind of accelerator, whose devices share an allocator.
+    if let Some(device) = devices.into_iter().find(|device| !device.is_cpu()) {
+        Segments::expand(device);
+        // That empties its cache when it needs to. cuBLAS, cuDNN and a kernel that is being loaded ask
+        // the driver, to which nothing has gone back yet.
+        if !cause.contains(ALLOCATORS_WORDS) {
+            device.empty_cache();
+        }
+    }
     if freed > 0 {
         return Relief::Freed;
     }
@@ -54,7 +66,7 @@ pub(crate) fn relieve(cause: &str, device: Option<Device>) -> Relief {
 pub(crate) fn share(device: Device, room: u64) -> bool {
     let tapes = Vec::from_iter(budgets::of(Some(Thread::current())).iter().filter_map(tape_of));
     let is_waiting = |state: &State| {
-        state.budget_device() == Some(device)
+        state.budget_devices().contains(&device)
             && !state.is_open
             && state.turn.owner.is_none()
             && state.planner.is_tight()

@@ -34,10 +34,15 @@ impl Device {
         ffi::remat_gauge_read(self)
     }
 
-    /// An accelerator's free memory and its allocator's cache, once it has started.
+    /// What the process may still take of an accelerator, and its allocator's cache, once it has started.
     pub fn room(self) -> Option<u64> {
         let mut room = 0;
         (!self.is_cpu() && ffi::remat_accelerator_room(self, &mut room)).then_some(room)
+    }
+
+    /// Gives an accelerator's driver the memory that its allocator has cached.
+    pub fn empty_cache(self) {
+        ffi::remat_accelerator_empty_cache(self);
     }
 
     /// How often an accelerator has run out of memory, even where a kernel has caught that.

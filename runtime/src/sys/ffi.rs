@@ -319,7 +319,12 @@ unsafe extern "C" {
         size: i64,
         seconds: &mut f64,
     ) -> bool;
-    pub safe fn remat_use_expandable_segments();
+    pub safe fn remat_accelerator_empty_cache(device: Device);
+    pub safe fn remat_accelerator_flushes(device: Device) -> u64;
+    pub safe fn remat_is_capturing() -> bool;
+    pub safe fn remat_segments_can_expand(device: Device) -> bool;
+    pub fn remat_segments_turn_on();
+    pub fn remat_segments_switch_back();
     pub safe fn remat_gauge_read(device: Device) -> Reading;
     pub fn remat_device_name(device: Device, text: *mut u8, room: usize) -> usize;
 }

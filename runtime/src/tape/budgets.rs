@@ -8,7 +8,7 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 use super::watch::Watcher;
 use crate::lock::lock;
 use crate::spec::Location;
-use crate::sys::{Headroom, Thread};
+use crate::sys::{Headroom, Segments, Thread};
 
 static COUNT: AtomicUsize = AtomicUsize::new(0);
 static ALL: Mutex<Vec<(Thread, Watcher)>> = Mutex::new(Vec::new());
@@ -18,16 +18,18 @@ static HISTORIES: Mutex<FxHashMap<Location, History>> =
 /// Has a tape on the list for as long as it lives.
 pub(super) struct Listed {
     _headroom: Headroom,
+    _segments: Segments,
 }
 
 impl Listed {
     pub fn new(tape: Watcher) -> Self {
+        let _segments = Segments::new();
         let mut all = lock(&ALL);
         if all.len() >= 2 * COUNT.fetch_add(1, Ordering::Relaxed) {
             all.retain(|(_, tape)| Weak::strong_count(tape) > 0);
         }
         all.push((Thread::current(), tape));
-        Self { _headroom: Headroom::new() }
+        Self { _headroom: Headroom::new(), _segments }
     }
 }
 

@@ -6,7 +6,8 @@ use crate::plan::{Reserve, Reserves};
 use crate::sys::{Device, StorageId, Thread};
 
 pub(crate) struct Readings {
-    pub device: Device,
+    /// The CPU, or else the accelerators that the call uses, whose bytes are added up.
+    pub devices: Vec<Device>,
     /// The CPU's gauge counts for one thread.
     thread: Thread,
     /// What the gauge would read if the call had nothing.
@@ -38,7 +39,7 @@ impl Readings {
         let (base, thread, reserves) =
             (device.read_gauge().now, Thread::current(), Reserves::default());
         Self {
-            device,
+            devices: vec![device],
             thread,
             base,
             peak: 0,
@@ -48,6 +49,11 @@ impl Readings {
             weights: FxHashMap::default(),
             stored: Vec::new(),
         }
+    }
+
+    pub fn add_accelerator(&mut self, device: Device) {
+        self.base += device.read_gauge().now;
+        self.devices.push(device);
     }
 
     /// A run of backward is about to give these weights a gradient. An optimiser may have taken the
@@ -67,10 +73,10 @@ impl Readings {
 
     /// The call's bytes now, and their peak since the last reading.
     fn read(&self) -> Option<(i64, i64)> {
-        let is_seen = !self.device.is_cpu() || self.thread == Thread::current();
-        is_seen
-            .then(|| self.device.read_gauge())
-            .map(|it| (it.now - self.base, it.peak - self.base))
+        let is_seen = self.devices != [Device::CPU] || self.thread == Thread::current();
+        let gauges = self.devices.iter().map(|device| device.read_gauge());
+        let start = (-self.base, -self.base);
+        is_seen.then(|| gauges.fold(start, |(now, peak), it| (now + it.now, peak + it.peak)))
     }
 
     fn note_peak(&mut self, peak: i64, stored: u64) {

@@ -110,9 +110,9 @@ impl State {
         &self.scopes[ScopeId::ROOT]
     }
 
-    /// The device that its budget is for, once an operator has shown that.
-    pub fn budget_device(&self) -> Option<Device> {
-        Some(self.usage.as_ref()?.readings.as_ref()?.device)
+    /// The devices that its budget is for, as far as its operators have shown.
+    pub fn budget_devices(&self) -> &[Device] {
+        self.usage.as_ref().and_then(|usage| usage.readings.as_ref()).map_or(&[], |it| &it.devices)
     }
 
     pub fn add_scope(&mut self, parent: ScopeId, region: Entered) -> ScopeId {

@@ -24,7 +24,7 @@ struct RawStream {
 
 // Matches `Card` in src/sim/card.rs.
 struct RawCard {
-  uint64_t free, total, reserved, reserved_peak, stranded, retries, failures;
+  uint64_t free, reserved, reserved_peak, failures;
 };
 
 namespace {
@@ -147,33 +147,15 @@ const char* sim_card(int8_t device, RawCard* result) {
   return guarded([&] {
     compat::DeviceAllocator* allocator = sim::device_allocator();
     const auto stats = allocator->getDeviceStats(device);
-    std::tie(result->free, result->total) = allocator->getMemoryInfo(device);
+    result->free = allocator->getMemoryInfo(device).first;
     result->reserved = stats.reserved_bytes[0].current;
     result->reserved_peak = stats.reserved_bytes[0].peak;
-    result->stranded = stats.inactive_split_bytes[0].current;
-    result->retries = stats.num_alloc_retries;
     result->failures = stats.num_ooms;
   });
 }
 
-const char* sim_empty_cache() {
-  return guarded([] { sim::device_allocator()->emptyCache(); });
-}
-
-const char* sim_set_allocator_settings(const char* settings) {
-  return guarded([&] { remat::setAllocatorSettings(settings); });
-}
-
 const char* sim_set_capacity(const uint64_t* bytes) {
   return locked([&] { sim::card::set_capacity(optional(bytes)); });
-}
-
-const char* sim_set_scale(uint64_t divisor) {
-  return locked([&] { sim::card::set_scale(divisor); });
-}
-
-const char* sim_set_expandable(const bool* expandable) {
-  return locked([&] { sim::card::set_expandable(optional(expandable)); });
 }
 
 const char* sim_fail_allocation(const uint64_t* nth) {

@@ -45,7 +45,6 @@ struct Block {
   // The stream that allocated the block. Pinned blocks have none.
   const std::optional<c10::Stream> owner;
   bool live = true;
-  card::Claim claim = 0;
   std::vector<Use> uses;
   std::unordered_set<c10::Stream> recorded_streams;
 };
@@ -110,7 +109,7 @@ void log_use(Block& block, Use use, const Clock& clock) {
 }
 
 void recycle(const BlockPtr& block) {
-  card::recycle(block->claim);
+  card::recycle(block->owner->device_index(), block->size);
   const Mark fill = enqueue(*block->owner, [block] { block->poison(); });
   log_use(*block, {0, block->size, true, fill.moment, "free"}, fill.clock);
   state().reusable[*block->owner][block->size].push_back(block);
@@ -127,14 +126,13 @@ void recycle_parked() {
 void empty_cache(c10::DeviceIndex device) {
   host_wait_for_device(device);
   recycle_parked();
-  card::release(device);
 }
 
 void free_device(void* address) {
   auto held = lock();
   const BlockPtr block = find_block(address);
   block->live = false;
-  card::free(block->claim);
+  card::free(block->owner->device_index(), block->size);
   if (block->recorded_streams.empty()) return recycle(block);
   Parked parked{block, {}};
   for (c10::Stream stream : block->recorded_streams) parked.marks.push_back(mark(stream));
@@ -164,13 +162,12 @@ struct DeviceAllocator final : compat::DeviceAllocator {
 
     auto held = lock();
     recycle_parked();
-    const card::Claim claim = card::claim(stream, bytes, empty_cache);
+    card::claim(stream.device_index(), size, empty_cache);
     auto& candidates = state().reusable[stream][size];
     if (candidates.empty()) candidates.push_back(new_block(size, stream));
     const BlockPtr block = std::move(candidates.back());
     candidates.pop_back();
     block->live = true;
-    block->claim = claim;
     // A caller cannot tell a new block from one that earlier work on the stream still uses, so
     // another stream must wait in both cases.
     const Mark now = mark(stream);
@@ -194,7 +191,7 @@ struct DeviceAllocator final : compat::DeviceAllocator {
     if (stream != block->owner) block->recorded_streams.insert(stream);
   }
 
-  void emptyCache(compat::MempoolId_t) override {
+  void emptyCache() override {
     auto held = lock();
     for (c10::DeviceIndex device = 0; device < kDeviceCount; ++device) empty_cache(device);
   }
@@ -290,7 +287,9 @@ void submit(c10::Stream stream, const std::string& name, const std::vector<Acces
 
 void reset_memory() {
   auto held = lock();
-  for (const Parked& parked : state().parked) card::recycle(parked.block->claim);
+  for (const auto& [block, marks] : state().parked) {
+    card::recycle(block->owner->device_index(), block->size);
+  }
   state().parked.clear();
   state().reusable.clear();
   std::erase_if(state().blocks, [](const auto& entry) { return !entry.second->live; });

@@ -34,7 +34,7 @@ impl Llama {
     /// The original's number of blocks.
     pub const DEPTH: usize = 22;
 
-    /// How many times smaller its activations are, for [`set_scale`](super::set_scale).
+    /// How many times smaller its activations are.
     pub const SCALE: u64 = 1024;
 
     /// An H100 in bfloat16, slowed so that an operator takes as long as the original's does.

@@ -15,7 +15,8 @@
 //! - The allocator rejects a pointer into the middle of a block.
 //! - Using the device from a thread-local's destructor is a violation.
 //!
-//! A test can give it a size with [`set_capacity`], and a speed with [`set_rates`].
+//! A test can give it a size with [`set_capacity`], and a speed with [`set_rates`]. What CUDA's own
+//! allocator does with that size is tested in `tests/cuda`.
 //!
 //! The device is one piece of global state, so tests take turns through [`take_turn`]. tch has no
 //! name for it: never use the [`tch::Device`] of a tensor that is on it. Make tensors with
@@ -36,10 +37,7 @@ use tch::Tensor;
 use tch::nn::VarStore;
 use torch_sys::C_tensor;
 
-pub use self::card::{
-    Card, allocations, card, empty_cache, fail_allocation, reserved_peak, set_allocator_settings,
-    set_capacity, set_expandable, set_scale,
-};
+pub use self::card::{Card, allocations, card, fail_allocation, set_capacity};
 pub use self::clock::{Rates, clock, set_rates};
 pub use self::llama::Llama;
 pub use self::stream::{Event, Role, Stream, with_new_stream};

@@ -2,7 +2,6 @@
 
 use remat::{Policy, Region};
 use remat_tests::allocators::with_address_space;
-use remat_tests::native;
 use remat_tests::oracle::{Observation, difference};
 use remat_tests::sim::{self, Llama};
 use remat_tests::target::{FLOAT, Target, take_turn};
@@ -79,11 +78,8 @@ fn on_card(
     step: impl Fn(&Llama, &mut nn::Optimizer),
 ) -> (Vec<Observation>, u64) {
     take_turn();
-    sim::set_scale(Llama::SCALE);
-    sim::set_capacity(Some(1 << 40));
     let model = if has_gradients { Llama::new(8) } else { Llama::without_gradients(8) };
     let mut optimizer = nn::Sgd::default().build(&model.store, 0.1).unwrap();
-    sim::empty_cache();
     sim::set_capacity(Some(sim::card(0).reserved + room));
     (0..3).for_each(|_| step(&model, &mut optimizer));
     sim::set_capacity(None);
@@ -126,10 +122,7 @@ fn the_deep_model_fits_half_its_peak() {
     take_turn();
     let run = |room: Option<u64>, region: Option<&Region>| {
         take_turn();
-        sim::set_scale(Llama::SCALE);
-        sim::set_capacity(Some(1 << 40));
         let model = Llama::without_gradients(Llama::DEPTH);
-        sim::empty_cache();
         sim::set_capacity(room.map(|room| sim::card(0).reserved + room));
         let peak = [(); 2].map(|()| model.measure(region).1)[1];
         sim::set_capacity(None);
@@ -139,33 +132,6 @@ fn the_deep_model_fits_half_its_peak() {
     for region in both() {
         assert_eq!(difference(&expected, &run(Some(peak / 2), Some(&region)).0), None);
     }
-}
-
-#[test]
-fn expandable_segments_are_turned_on_unless_the_user_has_chosen() {
-    if !child::is_child() {
-        for (setting, reserved) in
-            [("", 20), ("max_split_size_mb:64", 20), ("expandable_segments:False", 12)]
-        {
-            let name = match native::libtorch_version() >= (2, 10) {
-                true => "PYTORCH_ALLOC_CONF",
-                false => "PYTORCH_CUDA_ALLOC_CONF",
-            };
-            let text = child::text(child::command().env(name, setting).output(), true);
-            assert!(text.contains(&format!("reserved {reserved} KiB")), "{setting}: {text}");
-        }
-        return;
-    }
-    take_turn();
-    let x = Target::Simulated.place(&Tensor::from(1_f32)).requires_grad_(true);
-    auto().run(|| x.sin()).backward();
-    sim::set_scale(1024);
-    sim::set_capacity(Some(1 << 20));
-    sim::empty_cache();
-    let before = sim::card(0).reserved;
-    let _block =
-        Target::Simulated.place(&Tensor::zeros([12 << 10], (Kind::Uint8, tch::Device::Cpu)));
-    println!("reserved {} KiB", (sim::card(0).reserved - before) >> 10);
 }
 
 /// Two steps, and the peak of the last.

@@ -189,13 +189,12 @@ fn gradients_that_the_step_frees_and_makes_again_add_nothing() {
 #[test]
 fn an_accelerator_has_its_earlier_tensors_and_its_reserved_bytes() {
     take_turn();
-    sim::set_capacity(Some(1 << 30));
     let before = sim::to_device(&Tensor::ones([1 << 19], FLOAT), 0);
     let (_, report) = remat::profile(|| before.neg());
     let device = &json(&report)["devices"][0];
     assert_eq!(bytes(&device["before_bytes"]) + 2 * MIB, sim::memory(0).peak as u64);
-    assert_eq!(device["reserved_bytes"], sim::reserved_peak());
-    assert!(report.to_string().contains("up to 20.0 MiB reserved"), "{report}");
+    assert_eq!(device["reserved_bytes"], sim::card(0).reserved_peak);
+    assert!(report.to_string().contains("up to 4.0 MiB reserved"), "{report}");
 }
 
 #[test]

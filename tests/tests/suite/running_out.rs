@@ -75,10 +75,7 @@ fn each_single_allocation_may_fail() {
 fn memory_that_vanishes_during_a_step_is_made_up_for() {
     let run = |region: Option<Region>| {
         take_turn();
-        sim::set_scale(Llama::SCALE);
-        sim::set_capacity(Some(1 << 40));
         let model = Llama::new(Llama::DEPTH);
-        sim::empty_cache();
         let idle = sim::card(0).reserved;
         let guard = region.as_ref().map(Region::enter);
         let loss = model.forward(|block| {
@@ -101,7 +98,6 @@ fn memory_that_vanishes_during_a_step_is_made_up_for() {
 #[test]
 fn with_nothing_left_the_error_says_what_holds_the_memory() {
     take_turn();
-    sim::set_scale(1024);
     let x = Target::Simulated.place(&Tensor::ones([16 << 10], FLOAT)).requires_grad_(true);
     let error = Region::checkpoint("model")
         .auto_budget()

@@ -8,8 +8,13 @@ enum cudaError_t : int;
 
 namespace c10::cuda {
 
-struct CUDAStream {
-  explicit CUDAStream(Stream stream);
+class CUDAStream {
+ public:
+  explicit CUDAStream(Stream stream) : stream_(stream) {}
+  cudaStream_t stream() const;
+
+ private:
+  Stream stream_;
 };
 
 }  // namespace c10::cuda
