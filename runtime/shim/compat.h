@@ -14,6 +14,8 @@
 // These compile without CUDA's toolkit, thanks to without_cuda/. That gives up only types that are in
 // no call that remat makes.
 #define C10_CUDA_NO_CMAKE_CONFIGURE_FILE
+// As in libtorch's own build. Without it, the header denies that expandable segments are on.
+#define PYTORCH_C10_DRIVER_API_SUPPORTED
 #include <c10/core/DeviceGuard.h>
 #include <c10/cuda/CUDAAllocatorConfig.h>
 #include <c10/cuda/CUDAException.h>
@@ -53,6 +55,10 @@ using c10::DeviceAllocator;
 using c10::CachingAllocator::getAllocatorSettings;
 using c10::CachingAllocator::setAllocatorSettings;
 
+inline bool has_expandable_segments() {
+  return c10::CachingAllocator::AcceleratorAllocatorConfig::use_expandable_segments();
+}
+
 inline DeviceAllocator* device_allocator(c10::DeviceType type) {
   return dynamic_cast<DeviceAllocator*>(c10::GetAllocator(type));
 }
@@ -89,11 +95,13 @@ struct CudaAllocator final : DeviceAllocator {
 
 inline std::string getAllocatorSettings() { return cuda::CUDAAllocatorConfig::last_allocator_settings(); }
 using cuda::setAllocatorSettings;
+inline bool has_expandable_segments() { return cuda::CUDAAllocatorConfig::expandable_segments(); }
 
 #else
 
 inline std::string getAllocatorSettings() { return {}; }
 inline void setAllocatorSettings(const std::string&) {}
+inline bool has_expandable_segments() { return false; }
 
 #endif
 

@@ -53,6 +53,8 @@ bool remat_segments_can_expand(Device device) {
 // Does nothing if the program has made a choice.
 void remat_segments_turn_on() {
   guarded([] {
+    // That choice outlasts the list of settings that made it.
+    if (has_expandable_segments()) return;
     const std::string given = getAllocatorSettings();
     if (given.find("expandable_segments") != given.npos || given.find("cudaMallocAsync") != given.npos) return;
     setAllocatorSettings(with_expandable_segments(given, "True"));

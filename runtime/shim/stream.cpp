@@ -19,7 +19,12 @@ bool remat_stream_current(Device device, Stream* stream) {
 
 // Whether this thread's work goes into a CUDA graph. It does not start CUDA.
 bool remat_is_capturing() {
-  static DeviceAllocator* const allocator = device_allocator(at::kCUDA);
+  static DeviceAllocator* const allocator = [] {
+    DeviceAllocator* found = nullptr;
+    // A libtorch without CUDA may throw.
+    guarded([&] { found = device_allocator(at::kCUDA); });
+    return found;
+  }();
   bool is_on = false;
   guarded([&] {
     if (allocator == nullptr || !allocator->initialized()) return;

@@ -67,6 +67,12 @@ class Segments(Case):
         choose("expandable_segments:False")
         self.assertEqual(self.tight_steps(), [False] * 3)
 
+    def test_a_choice_for_them_stands_though_other_settings_have_followed(self) -> None:
+        choose("expandable_segments:True")
+        choose("max_split_size_mb:512")
+        self.tight_steps()
+        self.assertTrue(is_expandable())
+
     def test_a_choice_for_them_stands_though_it_is_made_in_a_call(self) -> None:
         self.tight_steps()
         loss = region("auto")(self.net.loss)
