@@ -19,13 +19,16 @@ class Swap(Case):
         with traced() as trace:
             net.step(each=region(swap="default"))
         compute = (0, torch.cuda.current_stream().cuda_stream)
-        out, back = trace.of("copy", "to host"), trace.of("copy", "to device")
+        values = [call for call in trace.of("copy") if call.details["bytes"] == net.x.nbytes]
+        out, back = ([it for it in values if it.name == way] for way in ("to host", "to device"))
         self.assertGreaterEqual(len(out), len(net.weights) - 3)
         self.assertEqual(len(back), len(out))
         self.assertNotIn(compute, {call.stream for call in out + back})
-        self.assertEqual(trace.of("synchronize"), [])
-
         products = trace.of("gemm")
+        # The host waits only once backward's work is queued, to read the checks of its replays.
+        waits = [it for it in trace.of("synchronize") if it.position < products[-1].position]
+        self.assertEqual(waits, [])
+
         for leaving in out:
             earlier = products[::-1]
             source = leaving.details["source"]
