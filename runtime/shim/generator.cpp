@@ -109,13 +109,7 @@ std::unique_ptr<Draw> Draw::record(const c10::OperatorHandle& op, c10::DispatchK
   const auto publish = c10::make_scope_exit([&] {
     guarded([&] { alias.defined() ? shared.graphsafe_set_state(alias) : GeneratorState(own).restore(shared); });
   });
-  try {
-    run_with(own, op, keys, stack, randomness);
-  } catch (const std::exception& error) {
-    // The next try gets these numbers, unless another thread takes them first.
-    if (has_run_out(error)) draw->before_.restore(own);
-    throw;
-  }
+  run_with(own, op, keys, stack, randomness);
   return draw;
 }
 

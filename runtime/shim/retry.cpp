@@ -1,6 +1,7 @@
 #include "retry.h"
 
 #include <ATen/Context.h>
+#include <pthread.h>
 
 namespace remat {
 
@@ -11,27 +12,15 @@ constexpr int kFutileTries = 2;
 
 class Snapshot {
  public:
-  Snapshot(Retry retry, c10::ArrayRef<c10::IValue> arguments, c10::Device device) {
+  Snapshot(Retry retry, c10::ArrayRef<c10::IValue> arguments) {
     Unobserved unobserved;
     for (size_t index = 0; index < std::min<size_t>(arguments.size(), 64); ++index) {
-      if (arguments[index].isGenerator()) generator_ = arguments[index].toGenerator();
       if ((retry.written >> index & 1) == 0) continue;
       for_each_tensor(arguments[index], [&](const at::Tensor& tensor, int32_t) {
         targets_.push_back({tensor, at::DimVector(tensor.sizes()), at::DimVector(tensor.strides()), tensor.storage_offset(),
                             retry.writes_early ? tensor.clone() : at::Tensor()});
       });
     }
-    if (!retry.shares_generator) return;
-    if (!generator_.defined()) generator_ = at::globalContext().defaultGenerator(device);
-    std::lock_guard lock(generator_.mutex());
-    state_.emplace(generator_);
-  }
-
-  // A shared generator is never put back, since it may be another thread that has drawn from it.
-  bool has_lost_numbers() {
-    if (!state_) return false;
-    std::lock_guard lock(generator_.mutex());
-    return *state_ != GeneratorState(generator_);
   }
 
   void restore() {
@@ -54,14 +43,69 @@ class Snapshot {
   };
 
   c10::SmallVector<Target, 2> targets_;
-  at::Generator generator_;
-  std::optional<GeneratorState> state_;
 };
+
+#ifdef __GLIBC__
+
+// Holds a mutex, and lets this thread alone take it again meanwhile. A kernel takes its generator's.
+class ReentrantHold {
+ public:
+  static constexpr bool kIsPossible = true;
+
+  explicit ReentrantHold(std::mutex& mutex) : lock_(mutex), data_(mutex.native_handle()->__data), kind_(data_.__kind) {
+    if (kind_ == PTHREAD_MUTEX_RECURSIVE) return;
+    data_.__count = 1;
+    data_.__kind = PTHREAD_MUTEX_RECURSIVE;
+  }
+  ~ReentrantHold() { data_.__kind = kind_; }
+
+ private:
+  std::lock_guard<std::mutex> lock_;
+  __pthread_mutex_s& data_;
+  int kind_;
+};
+
+#else
+
+struct ReentrantHold {
+  static constexpr bool kIsPossible = false;
+  explicit ReentrantHold(std::mutex&) {}
+};
+
+#endif
+
+// No other thread draws during a try, so one that runs out can put its numbers back for the next.
+void run_random(c10::ArrayRef<c10::IValue> arguments, c10::Device device, c10::function_ref<void()> run) {
+  const auto given = std::ranges::find_if(arguments, [](const c10::IValue& it) { return it.isGenerator() && it.toGenerator().defined(); });
+  at::Generator generator = given != arguments.end() ? given->toGenerator() : at::globalContext().defaultGenerator(device);
+  const ReentrantHold hold(generator.mutex());
+  const GeneratorState before(generator);
+  try {
+    run();
+  } catch (const std::exception& error) {
+    // Setting a CUDA generator's state makes cuDNN seed its dropout again, so it is done only if need be.
+    if (has_run_out(error) && before != GeneratorState(generator)) before.restore(generator);
+    throw;
+  }
+}
+
+// A copy between devices may have run out on its source's.
+Relief relieve(const std::exception& error, c10::Device device, c10::ArrayRef<c10::IValue> arguments) {
+  const auto on = [&](c10::Device it) { return note_error(error), handlers.out_of_memory(Device::of(it)); };
+  Relief relief = on(device);
+  for (const c10::IValue& argument : arguments) {
+    for_each_tensor(argument, [&](const at::Tensor& tensor, int32_t) {
+      if (relief == Relief::kNothingFreed && !tensor.is_cpu() && tensor.device() != device) relief = on(tensor.device());
+    });
+  }
+  return relief;
+}
 
 }  // namespace
 
 void run_with_retries(Retry retry, torch::jit::Stack& stack, size_t base, c10::Device device,
                       c10::function_ref<void()> run) {
+  if (retry.is_random && !ReentrantHold::kIsPossible) return run();
   // A kernel may move its arguments off the stack.
   const c10::SmallVector<c10::IValue, 6> arguments(stack.begin() + base, stack.end());
   std::optional<Snapshot> snapshot;
@@ -70,12 +114,11 @@ void run_with_retries(Retry retry, torch::jit::Stack& stack, size_t base, c10::D
       if (snapshot) {
         snapshot->restore();
       } else {
-        snapshot.emplace(retry, arguments, device);
+        snapshot.emplace(retry, arguments);
       }
-      return run();
+      return retry.is_random ? run_random(arguments, device, run) : run();
     } catch (std::exception& error) {
-      note_error(error);
-      const Relief relief = handlers.out_of_memory(Device::of(device), snapshot && snapshot->has_lost_numbers());
+      const Relief relief = relieve(error, device, arguments);
       if (relief == Relief::kOtherError) throw;
       if (relief == Relief::kNothingFreed && ++futile > kFutileTries) {
         auto* own = dynamic_cast<c10::Error*>(&error);

@@ -35,7 +35,7 @@ layouts! {
     Determinism: 4, is_single_threaded at 3;
     ArgumentFacts: 16, is_generator at 9;
     SchemaFacts: 48, maybe_mutating at 46;
-    Retry: 16, shares_generator at 10;
+    Retry: 16, is_random at 10;
     Handlers: 80, out_of_memory at 72;
 }
 
@@ -161,7 +161,7 @@ pub struct Retry {
     pub written: u64,
     pub writes_early: bool,
     pub is_allowed: bool,
-    pub shares_generator: bool,
+    pub is_random: bool,
 }
 
 #[repr(u8)]
@@ -350,7 +350,12 @@ unsafe extern "C" {
         size: i64,
         seconds: &mut f64,
     ) -> bool;
-    pub safe fn remat_use_expandable_segments();
+    pub safe fn remat_accelerator_empty_cache(device: Device);
+    pub safe fn remat_accelerator_flushes(device: Device) -> u64;
+    pub safe fn remat_is_capturing() -> bool;
+    pub safe fn remat_segments_can_expand(device: Device) -> bool;
+    pub fn remat_segments_turn_on();
+    pub fn remat_segments_switch_back();
     pub safe fn remat_gauge_read(device: Device) -> Reading;
     pub fn remat_device_name(device: Device, text: *mut u8, room: usize) -> usize;
 }

@@ -16,6 +16,7 @@ mod observe;
 mod operator;
 mod process;
 mod rates;
+mod segments;
 mod status;
 mod storage;
 mod stream;
@@ -25,11 +26,10 @@ pub(crate) use device::accelerators;
 pub(crate) use excerpt::{Excerpt, Placed};
 pub(crate) use ffi::{
     Device, Reading, Stream, remat_cpu_tensor_bytes as cpu_tensor_bytes,
-    remat_determinism as determinism,
-    remat_grad_is_enabled as grad_is_enabled,
-    remat_is_inside_parallel_loop as is_inside_parallel_loop, remat_next_sequence as next_sequence,
-    remat_python_has_saved_hooks as python_has_saved_hooks, remat_resizes as resizes,
-    remat_set_recording as set_recording, remat_use_expandable_segments as use_expandable_segments,
+    remat_determinism as determinism, remat_grad_is_enabled as grad_is_enabled,
+    remat_is_capturing as is_capturing, remat_is_inside_parallel_loop as is_inside_parallel_loop,
+    remat_next_sequence as next_sequence, remat_python_has_saved_hooks as python_has_saved_hooks,
+    remat_resizes as resizes, remat_set_recording as set_recording,
 };
 pub(crate) use fingerprint::Fingerprint;
 pub(crate) use heap::{Headroom, idle_bytes as idle_heap_bytes, release_idle as release_idle_heap};
@@ -39,6 +39,7 @@ pub(crate) use meter::Meter;
 pub(crate) use observe::{Node, WeakTensor};
 pub(crate) use operator::{Call, Invocation, Outcome, Results, Side, Witness};
 pub(crate) use process::{Thread, between_forks, forks, on_new_thread, thread_is_ending};
+pub(crate) use segments::Segments;
 pub(crate) use status::{Failure, is_out_of_memory};
 pub(crate) use storage::{Storage, StorageId, StorageRef, WeakStorage};
 pub(crate) use stream::Event;

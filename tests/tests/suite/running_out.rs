@@ -75,10 +75,7 @@ fn each_single_allocation_may_fail() {
 fn memory_that_vanishes_during_a_step_is_made_up_for() {
     let run = |region: Option<Region>| {
         take_turn();
-        sim::set_scale(Llama::SCALE);
-        sim::set_capacity(Some(1 << 40));
         let model = Llama::new(Llama::DEPTH);
-        sim::empty_cache();
         let idle = sim::card(0).reserved;
         let guard = region.as_ref().map(Region::enter);
         let loss = model.forward(|block| {
@@ -101,7 +98,6 @@ fn memory_that_vanishes_during_a_step_is_made_up_for() {
 #[test]
 fn with_nothing_left_the_error_says_what_holds_the_memory() {
     take_turn();
-    sim::set_scale(1024);
     let x = Target::Simulated.place(&Tensor::ones([16 << 10], FLOAT)).requires_grad_(true);
     let error = Region::checkpoint("model")
         .auto_budget()
@@ -205,7 +201,7 @@ fn another_try_never_repeats_the_numbers_of_another_thread() {
 }
 
 #[test]
-fn a_random_operator_that_runs_out_draws_the_same_numbers_or_says_so() {
+fn a_random_operator_that_runs_out_draws_the_same_numbers_again() {
     let run = |draw: &dyn Fn(&Tensor) -> Tensor, failing| {
         take_turn();
         tch::manual_seed(3);
@@ -215,19 +211,16 @@ fn a_random_operator_that_runs_out_draws_the_same_numbers_or_says_so() {
             Region::exclude("unrecorded").run(|| draw(&x))
         };
         let region = Region::checkpoint("model").auto_budget();
-        let (y, report) = remat::profile(|| region.run(unrecorded));
+        let y = region.run(unrecorded);
         assert_eq!(sim::card(0).failures, u64::from(failing.is_some()));
-        ([Observation::of("output", &y), Observation::of("next", &x.rand_like())], report)
+        [Observation::of("output", &y), Observation::of("next", &x.rand_like())]
     };
-    let is_same_and_warns = |draw: &dyn Fn(&Tensor) -> Tensor| {
-        let (expected, (actual, report)) = (run(draw, None).0, run(draw, Some(0)));
-        let warns = report.warnings().iter().any(|it| it.contains("draws new numbers"));
-        (difference(&expected, &actual).is_none(), warns)
-    };
-    assert_eq!(is_same_and_warns(&|x| x.dropout(0.5, true)), (true, false));
+    let fault =
+        |draw: &dyn Fn(&Tensor) -> Tensor| difference(&run(draw, None), &run(draw, Some(0)));
+    assert_eq!(fault(&|x| x.dropout(0.5, true)), None);
     let attend = |x: &Tensor| {
         let attention = Tensor::internal_scaled_dot_product_efficient_attention;
         attention(x, x, x, None::<Tensor>, false, 0.5, false, None).0
     };
-    assert_eq!(is_same_and_warns(&attend), (false, true));
+    assert_eq!(fault(&attend), None);
 }
