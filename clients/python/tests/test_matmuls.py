@@ -24,7 +24,9 @@ def products() -> dict[str, tuple[Callable[[], Tensor], float]]:
     return {
         "scaled": (lambda: aten._scaled_mm(a8, b8, one, one, out_dtype=torch.float32), 1),
         "scaled again": (
-            lambda: functional.scaled_mm(a8, b8, one, whole, one, whole, output_dtype=torch.float32),
+            lambda: functional.scaled_mm(
+                a8, b8, one, whole, one, whole, output_dtype=torch.float32
+            ),
             1,
         ),
         "grouped": (lambda: aten._grouped_mm(a, batch, offsets), 1),

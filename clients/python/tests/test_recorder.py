@@ -36,7 +36,11 @@ def backward_elsewhere(loss: Tensor) -> None:
 class Recorder(Case):
     def test_it_stops_however_the_graph_ends(self) -> None:
         idle = dispatch_keys()
-        ends: list[Callable[[Tensor], object]] = [Tensor.backward, backward_elsewhere, Tensor.detach]
+        ends: list[Callable[[Tensor], object]] = [
+            Tensor.backward,
+            backward_elsewhere,
+            Tensor.detach,
+        ]
         for forward in (budgeted, partly_overwritten):
             for end in ends:
                 with self.subTest(forward=forward.__name__, end=end.__name__):

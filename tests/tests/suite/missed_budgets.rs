@@ -84,7 +84,7 @@ fn sparse_gradients_bring_no_false_warning() {
 }
 
 #[test]
-fn a_traced_module_holds_its_budget_under_the_default_executor() {
+fn an_optimised_module_keeps_its_bits_and_says_why_it_misses_its_budget() {
     take_turn();
     let run = |region: Region| {
         tch::manual_seed(0);
@@ -104,10 +104,13 @@ fn a_traced_module_holds_its_budget_under_the_default_executor() {
     };
     let ((expected, plain), (actual, reports)) =
         (run(Region::named("model")), run(budget(4 << 20)));
-    reports.iter().for_each(|report| assert_within(report, 4 << 20));
-    assert!(plain[3].peak_bytes() > 8 << 20);
-    // The optimised graph has other formulas, so plain calls after the first give other bits.
-    actual.chunks(1).for_each(|actual| assert_eq!(difference(&expected[..1], actual), None));
+    assert_eq!(difference(&expected, &actual), None);
+    assert!(plain[0].peak_bytes() > 8 << 20);
+    // The executor optimises from the second call on.
+    assert_within(&reports[0], 4 << 20);
+    for report in &reports[1..] {
+        assert!(report.warnings()[0].contains("set_graph_executor_optimize(false)"), "{report}");
+    }
 }
 
 #[test]
