@@ -54,7 +54,10 @@ impl sys::Hooks for Engine {
     fn pass_ends(id: u64) -> Result<(), Failure> {
         replay::end_pass(id);
         swap::pass_ends(id);
-        let checked = replay::with_room(None, || check::settle(id));
+        // The budget that would have had this tried again has usually gone by now, and freed its memory.
+        let settle = || replay::with_room(None, || check::settle(id));
+        let checked =
+            settle().or_else(|it| if sys::is_out_of_memory(&it) { settle() } else { Err(it) });
         check::end_pass(id);
         Session::note_end_of_backward();
         review::end_pass();

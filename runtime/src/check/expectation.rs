@@ -72,7 +72,9 @@ impl Check {
         if is_chosen && defined_results == 0 {
             return Err("another kernel could not be told from forward's".into());
         }
-        let is_due = kind.is_due(rigour == Rigour::Usual) || rigour == Rigour::Full || is_chosen;
+        let is_due = kind.is_due(device.is_cpu(), rigour == Rigour::Usual)
+            || rigour == Rigour::Full
+            || is_chosen;
         if held.is_empty() && !is_due {
             return Ok(Self { kind, defined_results, expected: None });
         }
@@ -149,7 +151,6 @@ impl Check {
         if expected.choice.as_ref().is_some_and(|choice| !choice.still_holds(trial.stream.device)) {
             return Choice::search(trial.stream, &expected.fingerprint, run)?.ok_or_else(|| {
                 format!("{}; or {}", Choice::NOT_FOUND, trial.suspect.differs(expected.cause))
-                    .into()
             });
         }
         let (results, fingerprint) = run()?;

@@ -10,8 +10,8 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use crate::lock::lock;
 
-/// One call in so many is checked, however well its kind is known.
-const SHARE: u64 = 64;
+/// One call in so many is checked, however well its kind is known. No likely cycle of steps divides it.
+const SHARE: u64 = 61;
 const CACHED: usize = 256;
 
 /// How many runs of backward have ended in the process.
@@ -47,17 +47,29 @@ impl Kind {
     }
 
     /// Whether this call's results are to be checked. Unless its kind is new, that takes `may_be_sampled`.
-    pub fn is_due(&self, may_be_sampled: bool) -> bool {
-        // A count would come back to the same calls in every step.
-        thread_local!(static RANDOM: Cell<u64> = const { Cell::new(0) });
-        let random =
-            RANDOM.get().wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
-        RANDOM.set(random);
+    pub fn is_due(&self, on_cpu: bool, may_be_sampled: bool) -> bool {
         let passes = PASSES.load(Relaxed);
+        let is_sampled = if on_cpu { is_lucky_call() } else { is_lucky_step(passes) };
         passes == self.born
             || passes < ALL_NEW_UNTIL.load(Relaxed)
-            || (may_be_sampled && random < u64::MAX / SHARE)
+            || (may_be_sampled && is_sampled)
     }
+}
+
+/// At random, since a count would come back to the same calls in every step.
+fn is_lucky_call() -> bool {
+    thread_local!(static RANDOM: Cell<u64> = const { Cell::new(0) });
+    RANDOM.set(RANDOM.get().wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407));
+    RANDOM.get() < u64::MAX / SHARE
+}
+
+/// The host has to wait for an accelerator's checks, so those come all in one of this thread's steps.
+fn is_lucky_step(passes: u64) -> bool {
+    thread_local!(static STEPS: Cell<(u64, u64)> = const { Cell::new((u64::MAX, 0)) });
+    let (seen, steps) = STEPS.get();
+    let steps = steps + u64::from(seen != passes);
+    STEPS.set((passes, steps));
+    steps % SHARE == 0
 }
 
 pub(super) fn note_end_of_pass() {

@@ -37,7 +37,7 @@ impl Trial {
     pub(super) fn compare(&self, pair: [&Fingerprint; 2], cause: Cause) -> Result<(), Failure> {
         let Some(pass) = self.pass.filter(|_| pair[0].is_on_accelerator()) else {
             return match Fingerprint::first_difference(&[pair])? {
-                Some(_) => Err(self.suspect.differs(cause).into()),
+                Some(_) => Err(self.suspect.differs(cause)),
                 None => Ok(()),
             };
         };
@@ -71,8 +71,7 @@ pub(crate) fn settle(pass: u64) -> Result<(), Failure> {
                 let why = printable(&suspect.differs(*cause));
                 return Err(format!(
                     "remat: backward failed in {region}: cannot recompute {name}: {why}"
-                )
-                .into());
+                ));
             }
             Err(cause) => {
                 // Whatever has made room may ask again.

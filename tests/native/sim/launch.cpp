@@ -1,6 +1,7 @@
 #include "launch.h"
 
 #include <ATen/CPUGeneratorImpl.h>
+#include <ATen/Parallel.h>
 #include <ATen/SparseTensorImpl.h>
 #include <c10/core/CPUAllocator.h>
 #include <c10/core/DeviceGuard.h>
@@ -193,6 +194,8 @@ std::optional<uint64_t> seed_for(const OperatorHandle& op, const Stack& argument
 struct Call {
   void operator()(Stack& stack) const {
     const HostScope scope;
+    // Any thread that waits may run it, and the bits depend on the number of threads.
+    at::internal::lazy_init_num_threads();
     variation.reorder(stack);
     kernel(op, stack, seed ? at::detail::createCPUGenerator(*seed) : at::Generator());
     variation.round(stack);

@@ -11,6 +11,9 @@ use tch::{IndexOp, Kind, Tensor};
 
 use crate::side_effects::layer;
 
+type Change = fn(Tensor);
+type Body<'a> = &'a dyn Fn(&Tensor, &Tensor) -> Tensor;
+
 const NONE: Option<&Tensor> = None;
 
 /// Asserts that `program` fails in its first run, for `operator`, and has the plain bits in its second.
@@ -71,7 +74,7 @@ fn a_write_through_an_earlier_pointer_fails_one_step() {
 
 #[test]
 fn any_change_of_a_large_input_is_noticed() {
-    let changes: [(&str, fn(Tensor)); 4] = [
+    let changes: [(&str, Change); 4] = [
         ("one element", |it| drop(it.i((700, 13)).neg_())),
         ("the last", |it| drop(it.i((1022, 514)).zero_())),
         ("every sign", |mut it| drop(it.neg_())),
@@ -262,7 +265,7 @@ fn a_setting_ends_before_backward() {
     let convolve = |x: &Tensor, w: &Tensor| {
         x.view([16, 4, 16, 16]).conv2d(&w.view([-1, 4, 4, 4]), NONE, 1, 0, 1, 1)
     };
-    let bodies: [&dyn Fn(&Tensor, &Tensor) -> Tensor; 4] = [
+    let bodies: [Body; 4] = [
         &|x, _| x * 1e-38_f64 * 1e38_f64,
         &convolve,
         &|x, w| Setting::WithoutOneDnn.around(|| convolve(x, w)),
