@@ -84,7 +84,7 @@ fn names_stay_text_in_a_trace_and_in_the_picture_of_roles() {
     let tracks = tracks(&events);
     assert_eq!(
         [&tracks["regions"][0]["name"], &tracks["operators"][0]["args"]["layer"]],
-        [name; 2]
+        [r#"<b>&"'\é]]>\u{1}\n"#; 2]
     );
     let svg = report.to_svg();
     let document = roxmltree::Document::parse(&svg).unwrap();
