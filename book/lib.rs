@@ -19,6 +19,8 @@ macro_rules! pages {
 pages! {
     readme: "../README.md",
     contributing: "../CONTRIBUTING.md",
+    changelog: "../CHANGELOG.md",
+    cuda: "../tests/cuda/README.md",
     examples: "../examples/README.md",
     summary: "src/SUMMARY.md",
     introduction: "src/introduction.md",
