@@ -5,6 +5,7 @@
 #include <ATen/Context.h>
 #include <ATen/Parallel.h>
 #include <ATen/autocast_mode.h>
+#include <c10/core/DefaultDtype.h>
 #include <c10/core/GradMode.h>
 
 #include <cstring>
@@ -97,12 +98,14 @@ struct Settings {
   using Precisions = std::remove_reference_t<decltype(precisions_of(at::globalContext()))>;
 
   ThreadSettings thread;
+  caffe2::TypeMeta default_type;
   std::string switches;
   // Sorted or not, a copy has the order of its original.
   std::vector<Precisions::value_type> precisions;
 
   bool describes(const ThreadSettings& own, at::Context& context) const {
-    return thread == own && std::memcmp(switches.data(), switches_of(context).data(), switches.size()) == 0 &&
+    return thread == own && default_type == c10::get_default_dtype() &&
+           std::memcmp(switches.data(), switches_of(context).data(), switches.size()) == 0 &&
            std::ranges::equal(precisions, precisions_of(context));
   }
 
@@ -119,12 +122,12 @@ struct Settings {
     if (found != known.end()) return last = &*found;
     const auto switches = switches_of(context);
     const Precisions& precisions = precisions_of(context);
-    known.push_front({own, {switches.begin(), switches.end()}, {precisions.begin(), precisions.end()}});
+    known.push_front({own, c10::get_default_dtype(), {switches.begin(), switches.end()}, {precisions.begin(), precisions.end()}});
     return last = &known.front();
   }
 
   bool shares_the_process_with(const Settings& other) const {
-    return this == &other || (switches == other.switches && precisions == other.precisions);
+    return this == &other || (default_type == other.default_type && switches == other.switches && precisions == other.precisions);
   }
 
   // Sets only what differs.
@@ -134,6 +137,7 @@ struct Settings {
     set_float_mode(thread.floats);
     set_without_tf32(thread.is_without_tf32);
     set_in_rocm_backward(thread.is_in_rocm_backward);
+    if (default_type != present.default_type) c10::set_default_dtype(default_type);
     at::Context& context = at::globalContext();
     for (size_t index = 0; index < switches.size(); ++index) {
       if (switches[index] != present.switches[index]) switches_of(context)[index] = switches[index];

@@ -83,9 +83,11 @@ fn recording(total_seconds: f64) {
         let [plain, recorded] = [0, 1].map(|index| times[index] * 1e6 / OPERATORS as f64);
         [name.to_owned(), format!("{plain:.2}"), format!("{:.2}", recorded - plain)]
     };
-    let operators: [(&str, Operator); 2] = [
+    thread_local!(static OFFSET: Tensor = Tensor::ones([8], FLOAT));
+    let operators: [(&str, Operator); 3] = [
         ("`x + x`, which saves nothing", |x| x + x),
         ("`x.sin()`, which saves its input", Tensor::sin),
+        ("`x + offset`, which reads a held input", |x| OFFSET.with(|offset| x + offset)),
     ];
     let headings = ["operator", "plain, µs", "added by recording, µs"];
     print_table("One small operator in forward", headings, operators.map(row).into());

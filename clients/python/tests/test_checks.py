@@ -126,6 +126,18 @@ class Settings(Case):
 
             self.assertEqual(total(self.compare(program), "matmuls_rerun"), 2)
 
+    def test_a_default_type_that_ends_before_backward(self) -> None:
+        def program() -> list[Tensor]:
+            x, counts = Net(1).x, torch.arange(2**24, 2**24 + 32)
+            torch.set_default_dtype(torch.float64)
+            try:
+                loss = rust_model.checkpoint(lambda: (x + (counts > 2**24 + 4.5)).sin().sum())
+            finally:
+                torch.set_default_dtype(torch.float32)
+            return list(torch.autograd.grad(loss, x))
+
+        self.assertEqual(total(self.compare(program), "operators_rerun"), 2)
+
 
 class Tracing(Case):
     def test_a_compiled_function_meets_new_lengths(self) -> None:

@@ -128,9 +128,8 @@ pub(super) fn expect_write(tape: &Tape, slot: SlotId, placed: &Placed) {
     let mut state = tape.lock();
     let before = state.slots[slot].id().filter(|_| state.slots[slot].owners() == 0);
     state.adopt(slot, placed);
-    let is_moved = state.slots[slot].id() == Some(placed.storage.id());
     drop(state);
-    let Some(before) = before.filter(|_| is_moved) else { return };
+    let Some(before) = before else { return };
     for other in watch::all(before, usize::MAX).iter().flatten().filter_map(tape_of) {
         let mut other = other.lock();
         if let Some(slot) = other.slots.find(before) {

@@ -12,6 +12,8 @@ use crate::lock::lock;
 
 /// One call in so many is checked, however well its kind is known. No likely cycle of steps divides it.
 const SHARE: u64 = 61;
+/// A kind is new for its first step, but for no more calls than this.
+const MOST_NEW_CALLS: u64 = 256;
 const CACHED: usize = 256;
 
 /// How many runs of backward have ended in the process.
@@ -23,6 +25,7 @@ static ALL_NEW_UNTIL: AtomicU64 = AtomicU64::new(0);
 pub(super) struct Kind {
     /// The runs of backward that had ended at its first call.
     born: u64,
+    new_calls: AtomicU64,
     /// A replay of one has had its results checked.
     pub is_tried: AtomicBool,
 }
@@ -35,8 +38,10 @@ impl Kind {
             Mutex::new(FxHashMap::with_hasher(FxBuildHasher));
 
         let key = FxBuildHasher.hash_one(key);
-        let new =
-            || &*Box::leak(Box::new(Self { born: PASSES.load(Relaxed), is_tried: false.into() }));
+        let new = || {
+            let (born, new_calls, is_tried) = (PASSES.load(Relaxed), 0.into(), false.into());
+            &*Box::leak(Box::new(Self { born, new_calls, is_tried }))
+        };
         CACHE.with(|cache| {
             let entry = &cache[key as usize % CACHED];
             let cached = entry.get().filter(|&(known, _)| known == key).map(|(_, kind)| kind);
@@ -50,9 +55,10 @@ impl Kind {
     pub fn is_due(&self, on_cpu: bool, may_be_sampled: bool) -> bool {
         let passes = PASSES.load(Relaxed);
         let is_sampled = if on_cpu { is_lucky_call() } else { is_lucky_step(passes) };
-        passes == self.born
-            || passes < ALL_NEW_UNTIL.load(Relaxed)
-            || (may_be_sampled && is_sampled)
+        let is_new = passes == self.born
+            && self.new_calls.load(Relaxed) < MOST_NEW_CALLS
+            && self.new_calls.fetch_add(1, Relaxed) < MOST_NEW_CALLS;
+        is_new || passes < ALL_NEW_UNTIL.load(Relaxed) || (may_be_sampled && is_sampled)
     }
 }
 

@@ -264,10 +264,16 @@ impl State {
     /// has one storage for it, so this one becomes the slot's.
     pub fn adopt(&mut self, slot: SlotId, placed: &Placed) {
         let (value, storage) = (self.slots[slot].current, &placed.storage);
+        let is_whole = placed.shift == 0 && storage.bytes() >= self.graph[value].bytes;
         if self.graph[value].producer.is_some() {
-            self.revive(slot, storage);
-        } else if self.graph[value].is_needed() && self.slots.find(storage.id()).is_none() {
-            let is_whole = placed.shift == 0 && storage.bytes() >= self.graph[value].bytes;
+            if is_whole {
+                self.revive(slot, storage);
+            }
+        } else if self.graph[value].is_needed()
+            && self.slots.find(storage.id()).is_none()
+            // A swap group has made a part large enough for all that share the value there.
+            && (is_whole || self.residency.place(value) == Place::Offloaded)
+        {
             self.residency.settle_in(value, placed, is_whole);
             if is_whole {
                 self.slots.attach(slot, storage);

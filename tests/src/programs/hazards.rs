@@ -23,7 +23,7 @@ impl Program<'_> {
                     // One element is the hardest to notice.
                     let target = pointer.target();
                     let mut part =
-                        if self.rng.gen_bool(0.5) { target.get(4).get(1) } else { target };
+                        if self.rng.gen_bool(0.5) { target.f_get(4)?.f_get(1)? } else { target };
                     drop(part.f_add_scalar_(0.75)?);
                 }
             }

@@ -261,6 +261,17 @@ fn other_nodes_see_what_a_backward_has_written() {
 }
 
 #[test]
+fn a_backward_writes_to_a_part_that_two_regions_have_saved() {
+    check(|case| {
+        let wide = case.input(&[8, 64]);
+        let part = || wide.slice(1, 8, None, 8);
+        let y = case.region(|| part().sin().sin()) + case.region(|| hazards::cube(&part(), false));
+        drop(wide);
+        case.backward(y);
+    });
+}
+
+#[test]
 fn a_setting_ends_before_backward() {
     let convolve = |x: &Tensor, w: &Tensor| {
         x.view([16, 4, 16, 16]).conv2d(&w.view([-1, 4, 4, 4]), NONE, 1, 0, 1, 1)

@@ -20,7 +20,9 @@ fn seeds() -> std::ops::Range<u64> {
 fn hide_expected_panics() {
     let report = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
-        if !panic.location().is_some_and(|place| place.file().ends_with("wrappers/scalar.rs")) {
+        let files = ["wrappers/scalar.rs", "src/hazards.rs"];
+        if !panic.location().is_some_and(|place| files.iter().any(|it| place.file().ends_with(it)))
+        {
             report(panic);
         }
     }));
