@@ -252,7 +252,9 @@ fn begin(
         if !is_written(value) && facts.storage_bytes() > 0 {
             state.slots.note_read(slot);
             let is_saved = state.slots[slot].packs > 0 && facts.bytes() == facts.storage_bytes();
-            held.extend((facts.device().is_cpu() || !is_saved).then_some(index));
+            let is_spared =
+                !facts.device().is_cpu() && (is_saved || state.slots[slot].is_parameter);
+            held.extend((!is_spared).then_some(index));
         }
     }
     for ((facts, storage), index) in with_storages(tensors).zip(0..).filter(|_| must_copy) {

@@ -156,13 +156,12 @@ impl Taped {
                 shift,
             });
         }
-        let placed = Placed { storage, shift };
+        let mut placed = Placed { storage, shift };
         if may_write {
-            writes::expect_write(&self.tape, slot, &placed);
-        } else if is_made_here {
-            self.tape.lock().revive(slot, &placed.storage);
+            placed = writes::expect_write(&self.tape, slot, placed)?.into();
         }
         if is_made_here {
+            self.tape.lock().revive(slot, &placed.storage);
             REVIVING.set(sys::current_pass().filter(|_| sys::grad_is_enabled()));
         }
         Ok(placed)

@@ -8,7 +8,7 @@ use crate::replay;
 use crate::report::warn_once;
 use crate::size::show;
 use crate::spec::Mode;
-use crate::sys::{Invocation, Placed, Storage, Stream, TensorFacts, Thread};
+use crate::sys::{Failure, Invocation, Placed, Storage, Stream, TensorFacts, Thread};
 use crate::tape::watch::{self, Watcher};
 use crate::tape::{Entered, Locked, SlotId, State, Tape, tape_of};
 
@@ -124,18 +124,25 @@ pub(super) fn overwrite(
 
 /// A saved value has been fetched for code that may write to it, as a fused backward does. Every tape that
 /// knew the value now watches it where it is.
-pub(super) fn expect_write(tape: &Tape, slot: SlotId, placed: &Placed) {
+pub(super) fn expect_write(tape: &Tape, slot: SlotId, placed: Placed) -> Result<Storage, Failure> {
     let mut state = tape.lock();
-    let before = state.slots[slot].id().filter(|_| state.slots[slot].owners() == 0);
-    state.adopt(slot, placed);
+    let before = state.slots[slot].id();
+    if before == Some(placed.storage.id()) {
+        return Ok(placed.storage);
+    }
+    let before = before.filter(|_| state.slots[slot].owners() == 0);
+    let bytes = state.graph[state.slots[slot].current].bytes;
+    let storage = state.unlocked(|| replay::with_room(None, || placed.widen(bytes)))?;
+    state.adopt(slot, &storage);
     drop(state);
-    let Some(before) = before else { return };
+    let Some(before) = before else { return Ok(storage) };
     for other in watch::all(before, usize::MAX).iter().flatten().filter_map(tape_of) {
         let mut other = other.lock();
         if let Some(slot) = other.slots.find(before) {
-            other.adopt(slot, placed);
+            other.adopt(slot, &storage);
         }
     }
+    Ok(storage)
 }
 
 /// The slot of a tensor that is being read or saved.

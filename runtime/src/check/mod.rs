@@ -4,7 +4,7 @@
 //!
 //! - of every operator that reads a held value, since memory can change with no hook firing. It is of
 //!   those inputs or of the results, whichever are smaller. On an accelerator, where each takes a kernel,
-//!   values that autograd has saved do not count: a change of one spoils the plain gradient too;
+//!   weights and saved values do not count: a program that changes those spoils its plain gradient too;
 //! - of the results of every kind of operator that is new, and of a small share of all others;
 //! - of the results of every convolution on an accelerator.
 //!

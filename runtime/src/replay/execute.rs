@@ -7,7 +7,7 @@ use crate::graph::{Footprint, ValueId, reason};
 use crate::plan::{Place, Step};
 use crate::swap::{Stash, Ticket};
 use crate::sys::{Excerpt, Failure, Storage, Stream};
-use crate::tape::{Locked, State};
+use crate::tape::{Locked, State, watch};
 
 /// What a schedule is for.
 #[derive(Clone, Copy)]
@@ -135,15 +135,17 @@ fn needed_by(state: &State, value: ValueId) -> RangeInclusive<u64> {
 
 /// A value that `is_scheduled` moves only when a step says so.
 fn stash(state: &mut State, value: ValueId, is_scheduled: bool) {
-    // Whatever writes to it once it is back finds this tape by the watch.
-    if let Some(storage) = state.original(value) {
+    // Once it is back, a write finds every tape that knows it by the watch, and they may need all of it.
+    let is_shared = state.original(value).is_some_and(|storage| {
         state.slots.watch(state.notes[value].slot, &storage);
-    }
+        watch::all(storage.id(), 1).is_none()
+    });
     if let (Some(route), Some(storage)) = (&state.route, state.residency.resident(value))
         && let Ok(stream) = state.streams.or_current(storage.device())
     {
         let (sequences, footprint) = match is_scheduled {
             true => (0..=u64::MAX, Footprint::Whole),
+            false if is_shared => (needed_by(state, value), Footprint::Whole),
             false => (needed_by(state, value), state.notes[value].footprint.clone()),
         };
         let account = state.account(value).cloned();

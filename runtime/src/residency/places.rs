@@ -7,7 +7,7 @@ use crate::graph::{Footprint, Table, ValueId};
 use crate::plan::Place;
 use crate::report::Charge;
 use crate::swap::{GroupHandle, Stash, Ticket};
-use crate::sys::{Excerpt, Failure, Placed, Storage};
+use crate::sys::{Excerpt, Failure, Storage};
 
 #[derive(Clone)]
 struct Holding {
@@ -65,14 +65,6 @@ impl Residency {
     pub fn put(&mut self, value: ValueId, storage: Storage, charge: Option<Arc<Charge>>) {
         *self.holdings.entry(value) =
             Some(Holding { location: Location::Here(storage), excerpt: None, charge });
-    }
-
-    /// Holds a value in the storage that it has been fetched into, which may have only a range of it.
-    pub fn settle_in(&mut self, value: ValueId, placed: &Placed, is_whole: bool) {
-        if let Some(holding) = self.holdings.entry(value) {
-            holding.location = Location::Here(placed.storage.clone());
-            holding.excerpt = (!is_whole).then(|| Arc::new(Excerpt::of_range(placed)));
-        }
     }
 
     pub fn release(&mut self, value: ValueId) {

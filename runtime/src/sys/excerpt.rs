@@ -11,6 +11,18 @@ pub(crate) struct Placed {
     pub shift: u64,
 }
 
+impl Placed {
+    /// As a storage of forward's size, which was `bytes`. What lies outside this one is left undefined.
+    pub fn widen(&self, bytes: u64) -> Result<Storage, Failure> {
+        let Self { storage, shift } = self;
+        if *shift == 0 && storage.bytes() >= bytes {
+            return Ok(storage.clone());
+        }
+        let whole = Storage::allocate(storage.device(), bytes.max(shift + storage.bytes()))?;
+        whole.copy_from(*shift, storage, 0..storage.bytes()).map(|()| whole)
+    }
+}
+
 impl From<Storage> for Placed {
     fn from(storage: Storage) -> Self {
         Self { storage, shift: 0 }
@@ -39,12 +51,6 @@ impl Excerpt {
         let packed = Storage::allocate(source.device(), bytes)?;
         excerpt.copy(source, 0, &packed, true)?;
         Ok((packed, excerpt))
-    }
-
-    /// For a storage that is one range of the large one.
-    pub fn of_range(&Placed { ref storage, shift }: &Placed) -> Self {
-        let span = shift..shift + storage.bytes();
-        Self { views: Vec::new(), span, padding: storage.padding() }
     }
 
     /// Puts the bytes back at their old distances, since other strides could mean another kernel.

@@ -17,7 +17,7 @@ use crate::lock::{Guard, Ranked, TAPE};
 use crate::plan::{Limits, Place, Planner, Retention};
 use crate::report::{Account, Charge, Event};
 use crate::residency::Residency;
-use crate::sys::{self, Device, Placed, Storage, TensorFacts, Thread};
+use crate::sys::{self, Device, Storage, TensorFacts, Thread};
 
 // The size of this thread's last graph. The next is usually alike, and then never has to grow.
 thread_local!(static CAPACITY: Cell<Capacity> = Cell::default());
@@ -262,23 +262,15 @@ impl State {
 
     /// A slot's value has been replayed or swapped back, for code that may write to it. The plain program
     /// has one storage for it, so this one becomes the slot's.
-    pub fn adopt(&mut self, slot: SlotId, placed: &Placed) {
-        let (value, storage) = (self.slots[slot].current, &placed.storage);
-        let is_whole = placed.shift == 0 && storage.bytes() >= self.graph[value].bytes;
+    pub fn adopt(&mut self, slot: SlotId, storage: &Storage) {
+        let value = self.slots[slot].current;
         if self.graph[value].producer.is_some() {
-            if is_whole {
-                self.revive(slot, storage);
-            }
-        } else if self.graph[value].is_needed()
-            && self.slots.find(storage.id()).is_none()
-            // A swap group has made a part large enough for all that share the value there.
-            && (is_whole || self.residency.place(value) == Place::Offloaded)
-        {
-            self.residency.settle_in(value, placed, is_whole);
-            if is_whole {
-                self.slots.attach(slot, storage);
-                self.slots.watch(slot, storage);
-            }
+            self.revive(slot, storage);
+        } else if self.graph[value].is_needed() && self.slots.find(storage.id()).is_none() {
+            let charge = self.residency.charge(value).cloned();
+            self.residency.put(value, storage.clone(), charge);
+            self.slots.attach(slot, storage);
+            self.slots.watch(slot, storage);
         }
     }
 

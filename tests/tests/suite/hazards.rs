@@ -53,9 +53,9 @@ fn assert_fails_once_on(
 #[test]
 fn a_write_through_an_earlier_pointer_fails_one_step() {
     // Once an operator is well known, only the check of held inputs is left.
-    for is_weight in [false, true] {
+    for (is_weight, targets) in [(false, &Target::all()[..]), (true, &[Target::Cpu])] {
         check(|case| case.backward(case.region(|| (case.input(&[4, 8]) + 1_i64).sin().sin())));
-        assert_fails_once(&format!("offset {is_weight}"), "add", |case, region| {
+        assert_fails_once_on(targets, &format!("offset {is_weight}"), "add", |case, region| {
             let (x, offset) = (case.input(&[4, 8]), case.randn(&[8]).set_requires_grad(is_weight));
             let pointer = Pointer::to(&offset);
             let loss = case.loss(region.run(|| (&x + &offset).sin()));

@@ -55,18 +55,18 @@ fn each_single_allocation_may_fail() {
         [model().auto_budget(), model().budget(40 << 10), model().budget(40 << 10).group("default")]
     {
         swap_everything("").scope(|| {
-            let (mut failing, count) = (0, [(); 2].map(|()| small_step(Some(&region), None).1)[1]);
-            while failing < count {
-                let actual = small_step(Some(&region), Some(failing)).0;
-                assert_eq!(
-                    difference(&expected, &actual),
-                    None,
-                    "allocation {failing} of {region:?}"
-                );
-                assert_eq!(sim::card(0).failures, 1, "allocation {failing} of {region:?}");
-                failing += 1;
+            // Steps differ in how many of their replays are checked, and so in their allocations.
+            let most = [(); 2].map(|()| small_step(Some(&region), None).1)[1];
+            let mut failures = 0;
+            for failing in 0..most {
+                let (actual, count) = small_step(Some(&region), Some(failing));
+                let context = format!("allocation {failing} of {region:?}");
+                assert_eq!(difference(&expected, &actual), None, "{context}");
+                assert_eq!(sim::card(0).failures, u64::from(failing < count), "{context}");
+                failures += sim::card(0).failures;
             }
-            assert!(count > 50);
+            println!("{failures} of {most} have failed");
+            assert!(failures > 50);
         });
     }
 }
