@@ -156,15 +156,10 @@ impl Taped {
                 shift,
             });
         }
-        let mut placed = Placed { storage, shift };
-        if may_write {
-            placed = writes::expect_write(&self.tape, slot, placed)?.into();
-        }
         if is_made_here {
-            self.tape.lock().revive(slot, &placed.storage);
             REVIVING.set(sys::current_pass().filter(|_| sys::grad_is_enabled()));
         }
-        Ok(placed)
+        writes::one_storage(&self.tape, slot, Placed { storage, shift }).map(Placed::from)
     }
 
     /// Its node's place in the order of the tape's own nodes.

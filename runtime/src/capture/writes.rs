@@ -99,10 +99,15 @@ pub(super) fn overwrite(
     // A storage that was freed and has grown again has nothing to rescue. If this write puts the old
     // contents back, as FSDP's does, replays can go on reading it, and their checks will tell.
     let current = state.slots[slot].current;
-    let is_refill =
-        storage.bytes() <= state.graph[current].bytes && state.is_resized(current, storage);
-    let old = state.overwrite(slot, storage).filter(|_| !is_refill);
-    if let Some(old) = old {
+    let is_emptied = state.is_emptied(current, storage);
+    if is_emptied && !state.notes[current].has_unchecked_readers {
+        state.slots.note_refill(slot, storage);
+        return false;
+    }
+    let old = state.overwrite(slot, storage);
+    if let Some(old) = old.filter(|_| is_emptied) {
+        state.residency.replace(old, Err(replay::FREED.into()), None);
+    } else if let Some(old) = old {
         // The watch cannot tell which bytes a write changes, but the recorder can.
         if state.notes[old].footprint != Footprint::Whole {
             frame::record_everywhere(state);
@@ -122,15 +127,15 @@ pub(super) fn overwrite(
     is_read
 }
 
-/// A saved value has been fetched for code that may write to it, as a fused backward does. Every tape that
-/// knew the value now watches it where it is.
-pub(super) fn expect_write(tape: &Tape, slot: SlotId, placed: Placed) -> Result<Storage, Failure> {
+/// A saved value has been fetched for code that may write to it, or that may save it again. The plain
+/// program has one storage for it. So this returns one, which every tape that knew the value watches.
+pub(super) fn one_storage(tape: &Tape, slot: SlotId, placed: Placed) -> Result<Storage, Failure> {
     let mut state = tape.lock();
-    let before = state.slots[slot].id();
-    if before == Some(placed.storage.id()) {
-        return Ok(placed.storage);
+    if let Some(original) = state.original(state.slots[slot].current) {
+        state.slots.watch(slot, &original);
+        return Ok(original);
     }
-    let before = before.filter(|_| state.slots[slot].owners() == 0);
+    let before = state.slots[slot].id();
     let bytes = state.graph[state.slots[slot].current].bytes;
     let storage = state.unlocked(|| replay::with_room(None, || placed.widen(bytes)))?;
     state.adopt(slot, &storage);

@@ -10,3 +10,4 @@ pub(crate) use demand::{produce, rescue};
 pub(crate) use execute::settle;
 pub(crate) use passes::{before_replay, end_pass, passes_ended};
 pub(crate) use relief::{relieve, share, with_room};
+pub(crate) use rerun::FREED;

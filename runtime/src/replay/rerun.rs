@@ -10,7 +10,7 @@ use crate::residency::Source;
 use crate::sys::{self, Failure, Placed, Results, Storage};
 use crate::tape::{Entered, Locked, Recipe, State};
 
-const FREED: &str = "an input's memory has been freed by resizing its storage; refill it before backward \
+pub(crate) const FREED: &str = "an input's memory has been freed by resizing its storage; refill it before backward \
                      comes to the region, or put the operator in #[exclude]";
 
 /// Why a schedule has been cut short.
@@ -75,6 +75,11 @@ pub(super) fn rerun(
             && state.residency.resident(value).is_some_and(is_resized)
         {
             state.residency.release(value);
+        }
+        if state.notes[value].has_unchecked_readers
+            && state.original(value).is_some_and(|storage| state.is_emptied(value, &storage))
+        {
+            return Err(Stop::Failed(format!("cannot recompute {}: {FREED}", operator.name)));
         }
         let source = state.residency.source(value).ok_or(Stop::Stale)?;
         sources.push(Input { value, bytes: state.graph[value].bytes, source });

@@ -46,6 +46,8 @@ pub(crate) struct Note {
     pub verdict: Option<Verdict>,
     /// Some of its bytes may come from uninitialised memory, and so differ from run to run.
     pub has_undefined_bytes: bool,
+    /// It was read before it came to be held, so no check would notice a change of it.
+    pub has_unchecked_readers: bool,
     pub was_dropped: bool,
 }
 
@@ -62,6 +64,7 @@ impl Note {
             reason: "",
             verdict: None,
             has_undefined_bytes: false,
+            has_unchecked_readers: false,
             was_dropped: false,
         }
     }

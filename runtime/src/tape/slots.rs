@@ -149,6 +149,15 @@ impl Slots {
         is_any_freed
     }
 
+    /// A refill of a slot's storage has begun, which may take several writes. So the hook is left for the
+    /// next reader to set.
+    pub fn note_refill(&mut self, slot: SlotId, storage: &Storage) {
+        if !std::mem::replace(&mut self.all[slot].is_watched, true) {
+            self.all[slot].resizes = sys::resizes();
+            watch::add_quietly(storage.id(), &self.watcher);
+        }
+    }
+
     /// The watch has fired, and has forgotten this tape.
     pub fn note_fired(&mut self, slot: SlotId) {
         self.all[slot].is_watched = false;

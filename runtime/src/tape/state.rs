@@ -139,6 +139,14 @@ impl State {
             && slot.is_resized(storage, self.graph[value].bytes)
     }
 
+    /// The same for a held value, unless its storage has only grown, and so kept its contents.
+    pub fn is_emptied(&self, value: ValueId, storage: &Storage) -> bool {
+        let facts = &self.graph[value];
+        facts.producer.is_none()
+            && storage.bytes() <= facts.bytes
+            && self.is_resized(value, storage)
+    }
+
     /// Changes the graph, and lets go of whatever that leaves unneeded.
     pub fn edit(&mut self, change: impl FnOnce(&mut Graph, &mut dyn FnMut(Unneeded))) {
         let (mut values, has_budget) = (SmallVec::<[ValueId; 8]>::new(), self.usage.is_some());
@@ -230,6 +238,7 @@ impl State {
         self.edit(|graph, unneeded| graph.detach(value, unneeded));
         self.residency.release(value);
         self.notes[value].reason = reason;
+        self.notes[value].has_unchecked_readers = self.graph.consumers(value).next().is_some();
         self.has_forced_values |= reason::is_forced(reason);
         if self.slots[self.notes[value].slot].current == value {
             self.end_life(self.notes[value].slot);
@@ -249,7 +258,7 @@ impl State {
 
     /// A value that was replayed goes into a graph that is being built. Its new storage becomes its
     /// slot's, so that what reads or saves it there can drop it again.
-    pub fn revive(&mut self, slot: SlotId, storage: &Storage) {
+    fn revive(&mut self, slot: SlotId, storage: &Storage) {
         let value = self.slots[slot].current;
         if self.graph[value].producer.is_some() && self.slots.find(storage.id()).is_none() {
             self.slots.attach(slot, storage);
@@ -260,15 +269,12 @@ impl State {
         }
     }
 
-    /// A slot's value has been replayed or swapped back, for code that may write to it. The plain program
-    /// has one storage for it, so this one becomes the slot's.
+    /// A slot's value has been replayed or swapped back into this storage, which becomes the slot's.
     pub fn adopt(&mut self, slot: SlotId, storage: &Storage) {
         let value = self.slots[slot].current;
         if self.graph[value].producer.is_some() {
             self.revive(slot, storage);
-        } else if self.graph[value].is_needed() && self.slots.find(storage.id()).is_none() {
-            let charge = self.residency.charge(value).cloned();
-            self.residency.put(value, storage.clone(), charge);
+        } else if self.slots.find(storage.id()).is_none() {
             self.slots.attach(slot, storage);
             self.slots.watch(slot, storage);
         }
@@ -315,7 +321,8 @@ impl State {
         });
         self.has_forced_values |= !is_held;
         let new = self.graph.add_input(storage.bytes());
-        if is_held && is_saved {
+        let is_there = self.residency.source(old).is_some_and(|it| it.id() == Some(storage.id()));
+        if is_held && is_saved && is_there {
             self.residency.share(old, new);
         }
         self.succeed(slot, new, storage);

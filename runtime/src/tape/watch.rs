@@ -33,6 +33,11 @@ pub(super) fn add(storage: &Storage, tape: &Watcher) {
     watchers.push(tape.clone());
 }
 
+/// Has a tape told of a write only if something else sets the hook.
+pub(super) fn add_quietly(storage: StorageId, tape: &Watcher) {
+    shard(storage).entry(storage).or_default().push(tape.clone());
+}
+
 pub(super) fn remove(storage: &WeakStorage, tape: &Watcher) {
     // Taken before the lock, and dropped after it.
     let alive = storage.upgrade();

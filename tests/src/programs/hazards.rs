@@ -30,11 +30,10 @@ impl Program<'_> {
             5 | 6 => {
                 self.ending.may_fail = true;
                 let is_same = self.rng.gen_bool(0.8);
-                let freed = if is_same { x } else { exposed };
-                let contents = hazards::free(freed);
+                let contents = hazards::free(exposed);
                 // The allocator may well give the old block back, or this may take it.
                 let other = self.rng.gen_bool(0.5).then(|| contents.copy());
-                hazards::refill(freed, &if is_same { contents } else { contents.zeros_like() });
+                hazards::refill(exposed, &if is_same { contents } else { contents.zeros_like() });
                 drop(other);
             }
             7..10 => return Ok(Some(hazards::cube(x, self.rng.gen_bool(0.2)))),

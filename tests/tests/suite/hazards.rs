@@ -216,6 +216,27 @@ fn an_input_that_is_freed_and_not_put_back_is_an_error() {
 }
 
 #[test]
+fn a_result_that_is_kept_late_and_then_refilled_is_an_error() {
+    take_turn();
+    for target in Target::all() {
+        (0..3).for_each(|_| {
+            Case::run(target, Way::Checkpoint, |case| {
+                let (x, offset) = (case.input(&[4, 8]), case.randn(&[8]));
+                let (h, y) = case.region(|| {
+                    let h = &x + &offset;
+                    let y = (&h + 1_i64).sin();
+                    drop(hazards::free(&offset));
+                    (h, y * 2_i64)
+                });
+                hazards::refill(&h, &hazards::free(&h).zeros_like());
+                let error = case.loss(y).f_backward().unwrap_err().to_string();
+                assert!(is_clear(&error) && error.contains("has been freed"), "{error}");
+            });
+        });
+    }
+}
+
+#[test]
 fn a_result_that_the_program_frees_is_recomputed() {
     check(|case| {
         let (x, mut between) = (case.input(&[4, 8]), Tensor::new());
@@ -257,6 +278,31 @@ fn other_nodes_see_what_a_backward_has_written() {
         case.flush();
         case.observe("first", &Tensor::run_backward(&[&loss], &[&x], true, false)[0]);
         loss.backward();
+    });
+}
+
+#[test]
+fn a_graph_of_higher_order_sees_what_a_backward_has_written() {
+    check(|case| {
+        let x = case.weight(&[4, 8]);
+        let (h, cube) = case.region(|| {
+            let h = (&x + 1_i64).sin();
+            let cube = hazards::cube(&h, false);
+            (h, cube)
+        });
+        let loss = case.loss(case.region(|| (h * &x).sin()) + cube);
+        case.flush();
+        case.backward(Tensor::run_backward(&[&loss], &[&x], true, true).remove(0));
+    });
+}
+
+#[test]
+fn a_backward_overwrites_an_input_that_has_been_refilled() {
+    check(|case| {
+        let x = case.input(&[4, 8]);
+        let y = case.region(|| x.sin().sin().sin() + hazards::cube(&x, false));
+        hazards::refill(&x, &hazards::free(&x));
+        case.backward(y);
     });
 }
 
