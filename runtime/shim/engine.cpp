@@ -125,8 +125,10 @@ Future run_pass(const Task& task, c10::function_ref<Future()> run) {
     handlers.pass_ends(task->id_);
     throw;
   }
-  if (!handlers.pass_ends(task->id_) && !result->hasError()) throw_last_error();
-  return result;
+  if (handlers.pass_ends(task->id_)) return result;
+  // A wrong replay may well be the cause of the other error.
+  if (result->hasError()) last_error() += "\nBackward has also failed with: " + result->tryRetrieveErrorMessage();
+  throw_last_error();
 }
 
 class Engine final : public autograd::Engine {
