@@ -25,8 +25,10 @@ struct Saved {
   // The sequence number of the node that saves it.
   uint64_t sequence;
   bool is_parameter;
+  // Its backward may reach past this view.
+  bool may_read_storage;
 };
-REMAT_LAYOUT(Saved, 88, is_parameter, 80);
+REMAT_LAYOUT(Saved, 88, may_read_storage, 81);
 
 struct Pass {
   const autograd::GraphTask& task;
@@ -50,6 +52,8 @@ bool may_write_to_saved() {
 // hooks turn off, and following an input whose data is replaced by set_data.
 class Hooks final : public autograd::SavedVariableHooks {
  public:
+  explicit Hooks(bool may_read_storage) : may_read_storage_(may_read_storage) {}
+
   ~Hooks() override {
     if (pack_ != nullptr) handlers.release(pack_);
   }
@@ -57,7 +61,7 @@ class Hooks final : public autograd::SavedVariableHooks {
   void call_pack_hook(const at::Tensor& tensor) override {
     const c10::TensorImpl& impl = *tensor.unsafeGetTensorImpl();
     const uint64_t sequence = std::max<uint64_t>(at::sequence_number::peek(), 1) - 1;
-    const Saved saved{facts_of(impl, 0), current_stream(impl.device()), sequence, is_parameter(tensor)};
+    const Saved saved{facts_of(impl, 0), current_stream(impl.device()), sequence, is_parameter(tensor), may_read_storage_};
     counter_ = impl.version_counter();
     version_ = counter_.current_version();
     const autograd::Node* origin = autograd::impl::grad_fn_unsafe(tensor);
@@ -85,12 +89,16 @@ class Hooks final : public autograd::SavedVariableHooks {
       if (const auto node = autograd::get_current_node()) last_error() += " (needed by " + node->name() + ")";
       throw_last_error();
     }
-    at::Tensor tensor = geometry_->over(c10::Storage(c10::intrusive_ptr<StorageImpl>::reclaim(storage)), shift);
+    c10::Storage owned(c10::intrusive_ptr<StorageImpl>::reclaim(storage));
+    // Autograd hands this on as it is, and a custom function then has the very tensor that it saved.
+    if (storage == present && !input->requires_grad()) return at::Tensor(input);
+    at::Tensor tensor = geometry_->over(std::move(owned), shift);
     if (!tensor.is_inference()) tensor.unsafeGetTensorImpl()->set_version_counter(counter_);
     return tensor;
   }
 
  private:
+  bool may_read_storage_;
   void* pack_ = nullptr;
   std::optional<Geometry> geometry_;
   at::Tensor unusual_;
@@ -104,14 +112,20 @@ using Future = c10::intrusive_ptr<at::ivalue::Future>;
 using Task = std::shared_ptr<autograd::GraphTask>;
 
 // `given` are the program's own hooks. Those may count or change what is saved, so they always get it.
-SavedHooks choose_hooks(SavedHooks given) {
+SavedHooks choose_hooks(SavedHooks given, const void* caller) {
   if (replaying) return nullptr;
   // A compiler traces with fake tensors, and what it sees saved ends up in its graph.
   if (c10::impl::TorchDispatchModeTLS::get_mode(c10::impl::TorchDispatchModeKey::FAKE)) return given;
   if (!handlers.wants_saved()) return given;
   if (given) return without_early_stop(std::move(given));
   // torch.func turns hooks off.
-  return is_in_python && !at::SavedTensorDefaultHooks::is_enabled() ? nullptr : std::make_unique<Hooks>();
+  if (is_in_python && !at::SavedTensorDefaultHooks::is_enabled()) return nullptr;
+  if (!has_gil()) return std::make_unique<Hooks>(false);
+  // A hook can give backward only a new tensor, which lacks the saved one's gradient and attributes.
+  const c10::TensorImpl& tensor = SavedInput::next();
+  if (has_identity(tensor) && is_saved_by_function(caller)) return nullptr;
+  const bool is_part = is_usual(tensor) && tensor.numel() * tensor.itemsize() < tensor.unsafe_storage().nbytes();
+  return std::make_unique<Hooks>(is_part && is_saved_by_function(caller));
 }
 
 Future run_pass(const Task& task, c10::function_ref<Future()> run) {
@@ -139,7 +153,7 @@ class Engine final : public autograd::Engine {
     return *engine;
   }
 
-  SavedHooks get_default_saved_variable_hooks() override { return choose_hooks(nullptr); }
+  SavedHooks get_default_saved_variable_hooks() override { return choose_hooks(nullptr, nullptr); }
 
   Future execute_with_graph_task(const Task& task, NodePointer root, autograd::InputBuffer&& inputs) override {
     // Device threads start once in a process, for whichever engine runs first. So only one ever runs.
@@ -166,7 +180,9 @@ class PythonEngine {
   static constexpr auto kExecute = &autograd::Engine::execute_with_graph_task;
   static inline Graft<autograd::Engine>* graft = nullptr;
 
-  static SavedHooks hooks(autograd::Engine* self) { return choose_hooks(graft->original(kHooks)(self)); }
+  static SavedHooks hooks(autograd::Engine* self) {
+    return choose_hooks(graft->original(kHooks)(self), __builtin_return_address(0));
+  }
 
   static Future execute(autograd::Engine* self, const Task& task, NodePointer root, autograd::InputBuffer&& inputs) {
     return run_pass(task, [&] { return graft->original(kExecute)(self, task, std::move(root), std::move(inputs)); });

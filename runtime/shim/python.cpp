@@ -2,6 +2,7 @@
 
 #include <ATen/SavedTensorHooks.h>
 #include <dlfcn.h>
+#include <execinfo.h>
 
 #include <cstring>
 
@@ -26,6 +27,12 @@ struct Interpreter {
   void* (*pending_error)() = find<void*()>("PyErr_Occurred");
   void (*clear_error)() = find<void()>("PyErr_Clear");
   const char* (*name_of_error)(void*) = find<const char*(void*)>("PyExceptionClass_Name");
+  void* (*type_of)(void*) = find<void*(void*)>("PyObject_Type");
+  void* (*attributes_of)(void*, void*) = find<void*(void*, void*)>("PyObject_GenericGetDict");
+  ssize_t (*size_of)(void*) = find<ssize_t(void*)>("PyDict_Size");
+  void (*let_go)(void*) = find<void(void*)>("Py_DecRef");
+  // A variable of libtorch_python's, and so near that library's end.
+  void** tensor_class = find<void*>("THPVariableClass");
 
   // Null outside Python.
   static const Interpreter* get() {
@@ -83,6 +90,44 @@ bool is_python_engine(const torch::autograd::Engine& engine) {
   return std::strcmp(typeid(engine).name(), "N5torch8autograd6python12PythonEngineE") == 0;
 }
 
+bool has_gil() {
+  const Interpreter* python = Interpreter::get();
+  void* own = python != nullptr ? python->own_state() : nullptr;
+  return own != nullptr && own == python->running_state();
+}
+
+// Nothing but the stack tells: libtorch's own operators save from within libtorch_cpu.
+bool is_saved_by_function(const void* in_saving) {
+  void* const end = Interpreter::get()->tensor_class;
+  static void* const start = [&] {
+    Dl_info library;
+    return end != nullptr && dladdr(end, &library) != 0 ? library.dli_fbase : end;
+  }();
+  std::array<void*, 8> frames{};
+  backtrace(frames.data(), frames.size());
+  const auto saving = std::ranges::find(frames, in_saving);
+  return std::any_of(saving, saving + std::min<ptrdiff_t>(3, frames.end() - saving),
+                     [&](void* frame) { return start <= frame && frame < end; });
+}
+
+bool has_identity(const c10::TensorImpl& tensor) {
+  const auto* meta = static_cast<const torch::autograd::AutogradMeta*>(tensor.autograd_meta());
+  if (meta != nullptr && (meta->requires_grad_ || meta->retains_grad_)) return true;
+#if REMAT_LIBTORCH_SINCE(2, 13)
+  const Interpreter& python = *Interpreter::get();
+  void* object = tensor.pyobj_slot()->load_pyobj();
+  if (object == nullptr || python.tensor_class == nullptr) return false;
+  void *type = python.type_of(object), *attributes = python.attributes_of(object, nullptr);
+  const bool is_special = type != *python.tensor_class || attributes == nullptr || python.size_of(attributes) > 0;
+  if (attributes == nullptr) python.clear_error();
+  python.let_go(type);
+  python.let_go(attributes);
+  return is_special;
+#else
+  return false;
+#endif
+}
+
 SavedHooks without_early_stop(SavedHooks hooks) {
   return torch::autograd::get_current_graph_task_id() < 0 ? std::move(hooks) : std::make_unique<Unstopped>(std::move(hooks));
 }
@@ -92,11 +137,7 @@ extern "C" {
 bool remat_python_has_saved_hooks() { return is_in_python && !at::SavedTensorDefaultHooks::get_tls_state().stack.empty(); }
 
 // Returns what remat_python_retake needs, or null if this thread does not have the GIL.
-void* remat_python_release() {
-  const Interpreter* python = Interpreter::get();
-  void* own = python != nullptr ? python->own_state() : nullptr;
-  return own != nullptr && own == python->running_state() ? python->release() : nullptr;
-}
+void* remat_python_release() { return has_gil() ? Interpreter::get()->release() : nullptr; }
 
 void remat_python_retake(void* state) { Interpreter::get()->retake(state); }
 

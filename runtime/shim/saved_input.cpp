@@ -12,6 +12,12 @@ namespace {
 
 using VariableHooks = at::impl::VariableHooksInterface;
 Graft<VariableHooks>* variable_hooks = nullptr;
+thread_local const c10::TensorImpl* last_asked_about = nullptr;
+
+bool is_leaf(const VariableHooks* hooks, const at::TensorBase& tensor) {
+  last_asked_about = tensor.unsafeGetTensorImpl();
+  return variable_hooks->original(&VariableHooks::is_leaf)(hooks, tensor);
+}
 
 }  // namespace
 
@@ -30,7 +36,13 @@ void SavedInput::install() {
   VariableHooks& hooks = *at::impl::GetVariableHooks();
   variable_hooks = new Graft<VariableHooks>(hooks);
   variable_hooks->replace(&VariableHooks::set_data, &set_data);
+  variable_hooks->replace(&VariableHooks::is_leaf, &is_leaf);
   variable_hooks->put_on(hooks);
+}
+
+const c10::TensorImpl& SavedInput::next() {
+  TORCH_CHECK(last_asked_about != nullptr, "remat cannot tell which tensor autograd is saving");
+  return *std::exchange(last_asked_about, nullptr);
 }
 
 SavedInput::SavedInput(const at::Tensor& tensor) : tensor_(tensor.getIntrusivePtr()) {

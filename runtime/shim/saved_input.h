@@ -13,6 +13,10 @@ class SavedInput {
   // Has set_data look for saved inputs from now on.
   static void install();
 
+  // While autograd asks for hooks: the tensor that they are for. It does not say, but has just asked
+  // whether that is a leaf.
+  static const c10::TensorImpl& next();
+
   explicit SavedInput(const at::Tensor& tensor);
   SavedInput(const SavedInput&) = delete;
   ~SavedInput();

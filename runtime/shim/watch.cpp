@@ -36,7 +36,7 @@ bool is_borrowed(const StorageImpl& storage) {
     const at::MapAllocator* map = at::MapAllocator::fromDataPtr(whole.data_ptr());
     return map != nullptr && (map->flags() & (at::ALLOCATOR_MAPPED_SHARED | at::ALLOCATOR_MAPPED_SHAREDMEM)) != 0;
   };
-  const bool has_other_process = whole.received_cuda() || (!whole.resizable() && is_shared());
+  const bool has_other_process = whole.received_cuda() || is_shared();
   return (may_have_array || has_other_process || storage.data_ptr().get_context() == nullptr) && storage.nbytes() > 0;
 }
 

@@ -1,7 +1,10 @@
 """Python changes what a region has read: the gradient is the plain one, or there is an error."""
 
+import ctypes
+import os
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import torch
 from support import OFF, Case, Net, run, total
@@ -67,6 +70,22 @@ class Writes(Case):
 
         self.compare(program)
 
+    def test_by_another_process_to_shared_memory(self) -> None:
+        def program() -> list[Tensor]:
+            bias = new_bias().share_memory_()
+            address = bias.data_ptr()
+
+            def write() -> None:
+                if (child := os.fork()) == 0:
+                    ctypes.memset(address, 0, bias.nbytes)
+                    os._exit(0)
+                os.waitpid(child, 0)
+                self.assertEqual(bias.count_nonzero(), 0)
+
+            return shifted(bias, write)
+
+        self.assertGreater(total(self.compare(program), "operators_rerun"), 0)
+
     def test_to_a_saved_weight(self) -> None:
         for name, writer in WRITERS.items():
 
@@ -97,6 +116,35 @@ class Writes(Case):
 
         report = self.compare(program, share=0.4)
         self.assertEqual(total(report, "kept_bytes"), total(run(Net().step, "")[1], "kept_bytes"))
+
+    def test_by_a_backward_to_what_it_saved(self) -> None:
+        class Cube(torch.autograd.Function):
+            @staticmethod
+            def forward(ctx: Any, x: Tensor) -> Tensor:
+                ctx.save_for_backward(x)
+                return x**3
+
+            @staticmethod
+            def backward(ctx: Any, gradient: Tensor) -> Tensor:
+                return ctx.saved_tensors[0].square_().mul_(3).mul_(gradient)
+
+        def program() -> list[Tensor]:
+            net = Net(1)
+            x = net.x + 1
+            rust_model.checkpoint(lambda: (x * 3).cos() + Cube.apply(x)).sum().backward()
+            return net.gradients()
+
+        self.assertEqual(total(self.compare(program), "operators_rerun"), 1)
+
+    def test_of_new_data_to_a_saved_tensor_that_is_then_dropped(self) -> None:
+        def program() -> list[Tensor]:
+            net, scales = Net(1), [torch.randn(32)]
+            loss = rust_model.checkpoint(lambda: (net.x * scales[0]).sin().sum())
+            scales.pop().data = torch.ones(32)
+            loss.backward()
+            return net.gradients()
+
+        self.assertEqual(total(self.compare(program), "operators_rerun"), 1)
 
     def test_an_input_whose_storage_is_freed(self) -> None:
         def free(bias: Tensor) -> None:

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::{close, review, steps, writes};
 use crate::error::printable;
-use crate::graph::{ScopeId, reason};
+use crate::graph::{Footprint, ScopeId, reason};
 use crate::plan::{Demand, Place};
 use crate::region::frame;
 use crate::replay;
@@ -65,6 +65,9 @@ pub(super) fn pack(saved: &Saved) -> Result<Pack, Failure> {
         add_pack(state, slot, scope);
         state.root().account.iter().for_each(|it| it.emit(Event::Packed(storage.id(), sequence)));
         state.notes[value].add_reader(facts);
+        if saved.may_read_storage() {
+            state.notes[value].footprint = Footprint::Whole;
+        }
         state.hold(value, &storage);
         let savers = &mut state.slots[slot].savers;
         (*savers, state.last_saver) = (sequence.min(*savers.start())..=sequence, sequence);

@@ -12,10 +12,10 @@ pub(crate) struct Placed {
 }
 
 impl Placed {
-    /// As a storage of forward's size, which was `bytes`. What lies outside this one is left undefined.
+    /// As a storage with its own memory, of forward's size, which was `bytes`. What lies outside this one is left undefined.
     pub fn widen(&self, bytes: u64) -> Result<Storage, Failure> {
         let Self { storage, shift } = self;
-        if *shift == 0 && storage.bytes() >= bytes {
+        if *shift == 0 && storage.bytes() >= bytes && storage.owns_memory() {
             return Ok(storage.clone());
         }
         let whole = Storage::allocate(storage.device(), bytes.max(shift + storage.bytes()))?;

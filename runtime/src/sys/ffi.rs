@@ -30,7 +30,7 @@ layouts! {
     Inspector: 16, visit at 8;
     TensorFacts: 56, muted at 52;
     Invocation: 56, sequence at 48;
-    Saved: 88, is_parameter at 80;
+    Saved: 88, may_read_storage at 81;
     Randomness: 16, is_fused_dropout at 12;
     Determinism: 4, is_single_threaded at 3;
     ArgumentFacts: 16, is_generator at 9;
@@ -124,6 +124,7 @@ pub struct Saved {
     pub stream: Stream,
     pub sequence: u64,
     pub is_parameter: bool,
+    pub may_read_storage: bool,
 }
 
 #[repr(C)]

@@ -77,6 +77,11 @@ impl Saved {
     pub fn is_parameter(&self) -> bool {
         self.0.is_parameter
     }
+
+    /// Whether backward may reach past its elements, as a custom function can.
+    pub fn may_read_storage(&self) -> bool {
+        self.0.may_read_storage
+    }
 }
 
 /// One run of backward.
