@@ -104,7 +104,35 @@ def precision(owner: Any) -> Iterator[None]:
         owner.fp32_precision = before
 
 
+# Few processors have kernels for every setting, so this one says what it has seen.
+SEEN = """
+backends, seen = torch.backends, []
+owners = (backends.mkldnn.matmul, backends.mkldnn.conv, backends.mkldnn.rnn, backends.cudnn.conv)
+
+def settings():
+    return [*(owner.fp32_precision for owner in owners), torch._C._get_nnpack_enabled()]
+
+library = torch.library.Library("aten", "IMPL")
+library.impl("sinh", lambda x: (seen.append(settings()), x.exp())[1], "CPU")
+
+before, x = settings(), Net(1).x
+backends.mkldnn.matmul.fp32_precision = backends.mkldnn.conv.fp32_precision = "bf16"
+backends.mkldnn.rnn.fp32_precision, backends.cudnn.conv.fp32_precision = "bf16", "ieee"
+with backends.nnpack.flags(enabled=False):
+    loss = rust_model.checkpoint(lambda: x.sinh().sin().sum())
+for owner, precision in zip(owners, before):
+    owner.fp32_precision = precision
+loss.backward()
+assert all(ours != theirs for ours, theirs in zip(seen[0], before)), seen
+assert seen == [seen[0]] * 2 and settings() == before, seen
+"""
+
+
 class Settings(Case):
+    def test_a_replay_has_those_of_forward(self) -> None:
+        ended = in_child(SEEN)
+        self.assertEqual(ended.returncode, 0, ended.stderr)
+
     def test_a_precision_that_ends_before_backward(self) -> None:
         mkldnn = torch.backends.mkldnn
 
