@@ -29,7 +29,8 @@ struct Interpreter {
   const char* (*name_of_error)(void*) = find<const char*(void*)>("PyExceptionClass_Name");
   void* (*type_of)(void*) = find<void*(void*)>("PyObject_Type");
   void* (*attributes_of)(void*, void*) = find<void*(void*, void*)>("PyObject_GenericGetDict");
-  ssize_t (*size_of)(void*) = find<ssize_t(void*)>("PyDict_Size");
+  int (*next_item)(void*, ssize_t*, void**, void**) = find<int(void*, ssize_t*, void**, void**)>("PyDict_Next");
+  const char* (*text_of)(void*) = find<const char*(void*)>("PyUnicode_AsUTF8");
   void (*let_go)(void*) = find<void(void*)>("Py_DecRef");
   // A variable of libtorch_python's, and so near that library's end.
   void** tensor_class = find<void*>("THPVariableClass");
@@ -118,8 +119,15 @@ bool has_identity(const c10::TensorImpl& tensor) {
   void* object = tensor.pyobj_slot()->load_pyobj();
   if (object == nullptr || python.tensor_class == nullptr) return false;
   void *type = python.type_of(object), *attributes = python.attributes_of(object, nullptr);
-  const bool is_special = type != *python.tensor_class || attributes == nullptr || python.size_of(attributes) > 0;
+  bool is_special = type != *python.tensor_class || attributes == nullptr;
   if (attributes == nullptr) python.clear_error();
+  void* key = nullptr;
+  for (ssize_t position = 0; !is_special && python.next_item(attributes, &position, &key, nullptr);) {
+    const char* name = python.text_of(key);
+    if (name == nullptr) python.clear_error();
+    // torch.compile leaves hints about shapes on what it saves, which no backward needs.
+    is_special = name == nullptr || !std::string_view(name).starts_with("_dynamo_");
+  }
   python.let_go(type);
   python.let_go(attributes);
   return is_special;

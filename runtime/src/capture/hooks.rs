@@ -47,6 +47,7 @@ impl sys::Hooks for Engine {
         if !pass.keeps_graph() {
             whole_step::pass_begins(id);
         }
+        check::begin_pass(id);
         review::begin_pass(pass);
         swap::pass_begins(id, pass);
     }

@@ -19,4 +19,4 @@ mod pending;
 pub(crate) use choice::choices_have_differed;
 pub(crate) use expectation::{Check, Operands, Rigour};
 pub(crate) use findings::{Suspect, has_failed};
-pub(crate) use pending::{Trial, end_pass, settle};
+pub(crate) use pending::{Trial, begin_pass, end_pass, settle};

@@ -13,7 +13,7 @@ use crate::sys::{Failure, Fingerprint, Stream};
 /// Each takes two of the allocator's smallest blocks, so more than these do not wait.
 const MOST_PENDING: usize = 4096;
 
-/// By run of backward, in the order of their replays.
+/// For each run of backward that has not ended, in the order of their replays.
 static PENDING: Mutex<FxHashMap<u64, Vec<Comparison>>> =
     Mutex::new(FxHashMap::with_hasher(FxBuildHasher));
 
@@ -35,21 +35,26 @@ struct Comparison {
 
 impl Trial {
     pub(super) fn compare(&self, pair: [&Fingerprint; 2], cause: Cause) -> Result<(), Failure> {
-        let Some(pass) = self.pass.filter(|_| pair[0].is_on_accelerator()) else {
-            return match Fingerprint::first_difference(&[pair])? {
-                Some(_) => Err(self.suspect.differs(cause)),
-                None => Ok(()),
-            };
-        };
-        let comparison =
-            Comparison { trial: self.clone(), cause, fingerprints: pair.map(Clone::clone) };
-        let mut pending = lock(&PENDING);
-        let waiting = pending.entry(pass).or_default();
-        waiting.push(comparison);
-        let is_full = waiting.len() >= MOST_PENDING;
-        drop(pending);
-        if is_full { settle(pass) } else { Ok(()) }
+        if let Some(pass) = self.pass.filter(|_| pair[0].is_on_accelerator()) {
+            let mut pending = lock(&PENDING);
+            // After an error, a device's thread may still be replaying for a run that has ended.
+            if let Some(waiting) = pending.get_mut(&pass) {
+                let fingerprints = pair.map(Clone::clone);
+                waiting.push(Comparison { trial: self.clone(), cause, fingerprints });
+                let is_full = waiting.len() >= MOST_PENDING;
+                drop(pending);
+                return if is_full { settle(pass) } else { Ok(()) };
+            }
+        }
+        match Fingerprint::first_difference(&[pair])? {
+            Some(_) => Err(self.suspect.differs(cause)),
+            None => Ok(()),
+        }
     }
+}
+
+pub(crate) fn begin_pass(pass: u64) {
+    lock(&PENDING).insert(pass, Vec::new());
 }
 
 pub(crate) fn end_pass(pass: u64) {
@@ -59,7 +64,7 @@ pub(crate) fn end_pass(pass: u64) {
 
 /// Fails if a replay in this run of backward has differed from forward, or if that cannot be told.
 pub(crate) fn settle(pass: u64) -> Result<(), Failure> {
-    let mut waiting = lock(&PENDING).remove(&pass).unwrap_or_default();
+    let mut waiting = lock(&PENDING).get_mut(&pass).map(std::mem::take).unwrap_or_default();
     while let Some(stream) = waiting.first().map(|it| it.trial.stream) {
         let own = Vec::from_iter(waiting.extract_if(.., |it| it.trial.stream == stream));
         let pairs = Vec::from_iter(own.iter().map(|it| it.fingerprints.each_ref()));
@@ -75,7 +80,9 @@ pub(crate) fn settle(pass: u64) -> Result<(), Failure> {
             }
             Err(cause) => {
                 // Whatever has made room may ask again.
-                lock(&PENDING).entry(pass).or_default().extend(own.into_iter().chain(waiting));
+                if let Some(pending) = lock(&PENDING).get_mut(&pass) {
+                    pending.extend(own.into_iter().chain(waiting));
+                }
                 return Err(cause);
             }
         }
