@@ -3,13 +3,14 @@
 import os
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import torch
 from torch.utils.checkpoint import checkpoint
 
 import driver
-from harness import PATIENCE, Case, Net, region, report_of, statistic
+from harness import PATIENCE, Case, Net, leaf, region, report_of, statistic
 
 # Room for the sums by which replays are checked, which come and go.
 CHECKS = 64 << 10
@@ -23,6 +24,30 @@ class Allocator(Case):
         self.assertLess(peak, 0.35 * plain_peak)
         theirs = net.peak(each=lambda body: checkpoint(body, use_reentrant=False))
         self.assertLess(peak, theirs + CHECKS)
+
+    def test_a_replay_that_outlives_a_failed_backward_leaves_nothing(self) -> None:
+        has_begun, has_failed = threading.Event(), threading.Event()
+
+        def linger(_gradient: torch.Tensor) -> None:
+            has_begun.set()
+            has_failed.wait()
+
+        def fail(_gradient: torch.Tensor) -> None:
+            has_begun.wait()
+            raise ValueError
+
+        x, on_host = leaf(1024), torch.ones(1, requires_grad=True)
+        before = torch.cuda.memory_allocated()
+        y = region()(lambda: (x + 1).sin())
+        y.register_hook(linger)
+        on_host.register_hook(fail)
+        with self.assertRaises(ValueError):
+            torch.autograd.backward([y.sum(), on_host.sum()])
+        has_failed.set()
+        # The device's thread comes to this one only after the replay.
+        torch.autograd.grad(x.view(-1), x, x.detach())
+        del y
+        self.assertEqual(torch.cuda.memory_allocated(), before)
 
     def test_a_budget_is_met_and_used(self) -> None:
         net = Net()
