@@ -1,7 +1,6 @@
 // Fingerprints of tensors: a hash on the CPU, and a few sums that an accelerator keeps in its own memory.
 //
 // The hash is here because the shim is optimised in every build, and Rust's crates are not.
-#include <ATen/Parallel.h>
 #include <ATen/TensorIterator.h>
 #include <ATen/ops/cat.h>
 #include <ATen/ops/from_blob.h>

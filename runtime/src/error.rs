@@ -27,6 +27,11 @@ impl fmt::Display for Error {
 
 impl std::error::Error for Error {}
 
+/// How every failure in backward begins.
+pub(crate) fn backward_failed(region: impl fmt::Display, cause: &str) -> String {
+    format!("remat: backward failed in {region}: {}", printable(cause))
+}
+
 /// Whether a character shows as nothing, or changes how the text around it shows: controls, marks of
 /// direction, separators of lines and the like.
 pub(crate) fn is_hidden(c: char) -> bool {

@@ -12,7 +12,7 @@ use crate::report::{Event, warn_once};
 use crate::size::{round_up, show};
 use crate::spec::Budget;
 use crate::sys::{Pass, Thread};
-use crate::tape::budgets::{self, History};
+use crate::tape::budgets;
 use crate::tape::{Entered, Locked, Pending, State, holdings, tape_of};
 
 /// A call that keeps surprising its plan is planned again only so often.
@@ -166,14 +166,14 @@ fn remember(state: &State, peak: u64) {
     let added = state.planner.outcome().1 as f64 / PER_SECOND;
     account.iter().for_each(|account| account.emit(Event::Planned { seconds: added }));
     let (budget, limit) = (state.planner.limits.budget.unwrap_or(0), state.planner.limit());
-    let usable = budget.saturating_add(state.planner.limits.slack);
-    let History { withheld } = History::of(spec.location);
+    let usable = state.planner.limits.usable();
+    let withheld = budgets::withheld(spec.location);
     // A failure far below the room had some other cause, which may well have passed.
     let withheld = match limit < budget && peak > usable / 2 {
         true => withheld.saturating_add(usable - limit),
         false => withheld - withheld.div_ceil(RECOVERY),
     };
-    History { withheld }.store(spec.location);
+    budgets::set_withheld(spec.location, withheld);
 }
 
 fn warn(state: &State, (peak, promised): (u64, u64), plan: &Plan, is_first: bool) {

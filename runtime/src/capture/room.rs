@@ -10,8 +10,7 @@ use crate::replay;
 use crate::report::{Event, warn_once};
 use crate::spec::Budget;
 use crate::sys::{self, Device, Segments};
-use crate::tape::budgets::History;
-use crate::tape::{Entered, Locked, Readings};
+use crate::tape::{Entered, Locked, Readings, budgets};
 
 /// This share of the room, up to a limit, is left for gaps in the allocator and for all but tensors.
 const MARGIN_SHARE: u64 = 8;
@@ -54,14 +53,14 @@ pub(super) fn settle_on(locked: &mut Locked, device: Device) {
     let (Some((device, room)), Some(usage)) = (found, &mut state.usage) else { return };
     let usable = room - (room / MARGIN_SHARE).min(LARGEST_MARGIN);
     let usable = usable - if device.is_cpu() { HOST_MARGIN.min(usable / 3) } else { 0 };
-    let usable = usable - History::of(location).withheld.min(usable / 2);
+    let usable = usable - budgets::withheld(location).min(usable / 2);
     let earlier = if is_further { usage.promised } else { 0 };
     usage.promised = asked.bytes().unwrap_or(room.saturating_add(earlier));
     match usage.readings.as_mut().filter(|_| is_further) {
         Some(readings) => readings.add_accelerator(device),
         None => usage.readings = Some(Readings::new(device)),
     }
-    let usable = if is_further { usable.min(usable_of(state.planner.limits)) } else { usable };
+    let usable = if is_further { usable.min(state.planner.limits.usable()) } else { usable };
     let budget = most.min(usable);
     state.planner.set_limits(Limits {
         budget: Some(budget),
@@ -73,15 +72,11 @@ pub(super) fn settle_on(locked: &mut Locked, device: Device) {
     }
 }
 
-fn usable_of(limits: Limits) -> u64 {
-    limits.budget.unwrap_or(u64::MAX).saturating_add(limits.slack)
-}
-
 /// Notices that a call is running short of its accelerators' room, and not only of its own size.
 pub(super) fn check(locked: &mut Locked) {
     let (limits, is_tight) = (locked.planner.limits, locked.planner.is_tight());
     // Gaps can take nearly as much again as the values.
-    let is_crowded = locked.planner.used() > usable_of(limits) / 2;
+    let is_crowded = locked.planner.used() > limits.usable() / 2;
     if let [first, second, ..] = *locked.budget_devices()
         && is_tight
         && limits.slack == 0

@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::sync::Arc;
 
 use super::{close, review, steps, writes};
-use crate::error::printable;
+use crate::error::backward_failed;
 use crate::graph::{Footprint, ScopeId, reason};
 use crate::plan::{Demand, Place};
 use crate::region::frame;
@@ -113,7 +113,7 @@ impl Pack {
                 let result = pack.slot.filter(|_| !is_changed).ok_or_else(|| CHANGED.into());
                 result.and_then(|slot| pack.fetch(slot, unpacking)).map_err(|cause| {
                     let spec = pack.tape.lock().scopes[pack.scope].spec.clone();
-                    format!("remat: backward failed in {spec}: {}", printable(&cause))
+                    backward_failed(spec, &cause)
                 })
             }
         }

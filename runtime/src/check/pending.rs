@@ -6,7 +6,7 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::findings::{Cause, Suspect};
 use super::kinds;
-use crate::error::printable;
+use crate::error::backward_failed;
 use crate::lock::lock;
 use crate::sys::{Failure, Fingerprint, Stream};
 
@@ -72,11 +72,9 @@ pub(crate) fn settle(pass: u64) -> Result<(), Failure> {
             Ok(None) => {}
             Ok(Some(first)) => {
                 let Comparison { trial: Trial { suspect, .. }, cause, .. } = &own[first];
-                let (region, name) = (&suspect.region, &suspect.operator.name);
-                let why = printable(&suspect.differs(*cause));
-                return Err(format!(
-                    "remat: backward failed in {region}: cannot recompute {name}: {why}"
-                ));
+                let (name, why) = (&suspect.operator.name, suspect.differs(*cause));
+                let cause = format!("cannot recompute {name}: {why}");
+                return Err(backward_failed(&suspect.region, &cause));
             }
             Err(cause) => {
                 // Whatever has made room may ask again.

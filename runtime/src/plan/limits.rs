@@ -19,6 +19,13 @@ pub(crate) struct Limits {
     pub link: Link,
 }
 
+impl Limits {
+    /// The budget, and what the device has besides.
+    pub fn usable(self) -> u64 {
+        self.budget.unwrap_or(u64::MAX).saturating_add(self.slack)
+    }
+}
+
 /// What `keep` and `decide` have said about a value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Verdict {

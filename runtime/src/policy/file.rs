@@ -40,8 +40,8 @@ pub(super) fn decode(bytes: &[u8]) -> Result<String, usize> {
     });
     let (text, has_errors) = encoding.decode_without_bom_handling(&bytes[mark..]);
     // A comment in an older encoding does no harm.
-    let code = without_comments(&with_plain_line_ends(&text));
-    match code.lines().position(|line| line.contains('\u{fffd}')).filter(|_| has_errors) {
+    let code = has_errors.then(|| without_comments(&with_plain_line_ends(&text)));
+    match code.and_then(|code| code.lines().position(|line| line.contains('\u{fffd}'))) {
         Some(index) => Err(index + 1),
         None => Ok(text.into_owned()),
     }

@@ -12,7 +12,7 @@ use crate::sys::{Headroom, Segments, Thread};
 
 static COUNT: AtomicUsize = AtomicUsize::new(0);
 static ALL: Mutex<Vec<(Thread, Watcher)>> = Mutex::new(Vec::new());
-static HISTORIES: Mutex<FxHashMap<Location, History>> =
+static WITHHELD: Mutex<FxHashMap<Location, u64>> =
     Mutex::new(FxHashMap::with_hasher(FxBuildHasher));
 
 /// Has a tape on the list for as long as it lives.
@@ -55,18 +55,11 @@ pub(crate) fn of(thread: Option<Thread>) -> Vec<Watcher> {
     own.map(|(_, tape)| tape.clone()).collect()
 }
 
-#[derive(Clone, Copy, Default)]
-pub(crate) struct History {
-    /// Bytes that the device seemed to have, and that could not be allocated.
-    pub withheld: u64,
+/// Bytes that a region's device seemed to have, and that could not be allocated.
+pub(crate) fn withheld(region: Location) -> u64 {
+    lock(&WITHHELD).get(&region).copied().unwrap_or(0)
 }
 
-impl History {
-    pub fn of(location: Location) -> Self {
-        lock(&HISTORIES).get(&location).copied().unwrap_or_default()
-    }
-
-    pub fn store(self, location: Location) {
-        lock(&HISTORIES).insert(location, self);
-    }
+pub(crate) fn set_withheld(region: Location, bytes: u64) {
+    lock(&WITHHELD).insert(region, bytes);
 }

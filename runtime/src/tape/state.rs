@@ -256,27 +256,20 @@ impl State {
         }
     }
 
-    /// A value that was replayed goes into a graph that is being built. Its new storage becomes its
-    /// slot's, so that what reads or saves it there can drop it again.
-    fn revive(&mut self, slot: SlotId, storage: &Storage) {
-        let value = self.slots[slot].current;
-        if self.graph[value].producer.is_some() && self.slots.find(storage.id()).is_none() {
-            self.slots.attach(slot, storage);
-            self.slots.watch(slot, storage);
-            if self.is_open && !std::mem::replace(&mut self.slots[slot].is_live, true) {
-                self.graph.retain(value);
-            }
-        }
-    }
-
-    /// A slot's value has been replayed or swapped back into this storage, which becomes the slot's.
+    /// A slot's value has been replayed or swapped back into this storage. That becomes the slot's, so
+    /// that writes to it are seen, and a graph that is being built can drop a replayed value again.
     pub fn adopt(&mut self, slot: SlotId, storage: &Storage) {
+        if self.slots.find(storage.id()).is_some() {
+            return;
+        }
+        self.slots.attach(slot, storage);
+        self.slots.watch(slot, storage);
         let value = self.slots[slot].current;
-        if self.graph[value].producer.is_some() {
-            self.revive(slot, storage);
-        } else if self.slots.find(storage.id()).is_none() {
-            self.slots.attach(slot, storage);
-            self.slots.watch(slot, storage);
+        if self.is_open
+            && self.graph[value].producer.is_some()
+            && !std::mem::replace(&mut self.slots[slot].is_live, true)
+        {
+            self.graph.retain(value);
         }
     }
 
