@@ -74,8 +74,10 @@ fn check(mix: Mix) {
             let leak =
                 || (frees_all && !target.settles_at(before)).then(|| "memory has leaked".into());
             // Backward may take back a value that is still leaving, and write to it. That copy is never read.
-            let is_real =
-                |it: &String| !(it.contains("aten::pow_ writing") && it.contains("copy_ reading"));
+            let is_real = |it: &String| {
+                mix != Mix::Hazards
+                    || !(it.contains("aten::pow_ writing") && it.contains("copy_ reading"))
+            };
             let violation = target
                 .take_violations()
                 .into_iter()
