@@ -53,24 +53,6 @@ pub(crate) fn printable(text: &str) -> String {
     shown
 }
 
-/// The known word that an unknown one is most like, if it is much like any.
-pub(crate) fn nearest<'a>(unknown: &str, known: &[&'a str]) -> Option<&'a str> {
-    let folded =
-        |word: &str| word.chars().take(64).flat_map(char::to_lowercase).collect::<String>();
-    let unknown = folded(unknown);
-    let scored = known.iter().map(|&word| (strsim::jaro_winkler(&unknown, &folded(word)), word));
-    let (similarity, word) = scored.max_by(|a, b| a.0.total_cmp(&b.0))?;
-    (similarity > 0.8).then_some(word)
-}
-
-/// The end of a message about an unknown word: the nearest known one, or else all of them.
-pub(crate) fn suggestion(unknown: &str, known: &[&str]) -> String {
-    match nearest(unknown, known) {
-        Some(word) => format!("did you mean `{word}`?"),
-        None => format!("expected one of `{}`", known.join("`, `")),
-    }
-}
-
 pub(crate) fn panic_message(panic: &dyn std::any::Any) -> &str {
     let text = panic.downcast_ref::<String>().map(String::as_str);
     text.or_else(|| panic.downcast_ref::<&str>().copied()).unwrap_or("a panic with no message")

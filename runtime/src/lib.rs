@@ -49,7 +49,6 @@ mod lock;
 mod plan;
 mod policy;
 mod selector;
-mod size;
 mod spec;
 
 // The bridge to libtorch:
@@ -72,6 +71,9 @@ mod chunks;
 mod loss;
 mod region;
 mod wrap;
+
+// Sizes, as users write and read them.
+use remat_syntax::size;
 
 pub use remat_macros::{check_overlap, checkpoint, exclude, region, swap};
 pub use tch;

@@ -4,10 +4,11 @@ use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
 
+use remat_syntax::selector::{self, FORMS, Selector as Parsed};
 use smallvec::SmallVec;
 use tch::Kind;
 
-use crate::error::{Error, suggestion};
+use crate::error::Error;
 use crate::graph::{Family, Operator};
 
 /// Picks values by the operator that made them, or by their [`tag`](crate::tag).
@@ -56,26 +57,18 @@ impl FromStr for Selector {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self, Error> {
-        let bad = |help: &str| Err(Error::new(format!("`{text}` is not a selector; {help}")));
-        let (kind, name) = text.split_once(':').map_or((text, None), |(a, b)| (a, Some(b.trim())));
-        let is_word = |word: &str| {
-            !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() || "_.".contains(c))
-        };
-        match (kind.trim().to_lowercase().as_str(), name) {
-            ("matmul", None) => Ok(Self::Matmul),
-            ("conv", None) => Ok(Self::Conv),
-            ("attention", None) => Ok(Self::Attention),
-            ("op", Some(name)) => match name.split_once("::") {
-                Some((space, rest)) if is_word(space) && is_word(rest) => Ok(Self::Op(name.into())),
-                None if is_word(name) => bad(&format!("did you mean `op:aten::{name}`?")),
-                _ => bad("write `op:aten::NAME`"),
-            },
-            ("tag", Some("")) => bad("write `tag:NAME`"),
-            ("tag", Some(name)) => Ok(Self::Tag(name.into())),
-            ("aten", Some(_)) => bad(&format!("did you mean `op:{text}`?")),
-            _ => {
-                let known = ["matmul", "conv", "attention", "op:aten::NAME", "tag:NAME"];
-                bad(&suggestion(text, &known))
+        match selector::parse(text) {
+            Some(Parsed::Matmul) => Ok(Self::Matmul),
+            Some(Parsed::Conv) => Ok(Self::Conv),
+            Some(Parsed::Attention) => Ok(Self::Attention),
+            Some(Parsed::Op(name)) => Ok(Self::Op(name.into())),
+            Some(Parsed::Tag(name)) => Ok(Self::Tag(name.into())),
+            None => {
+                let help = match selector::correction(text) {
+                    Some(meant) => format!("did you mean `{meant}`?"),
+                    None => format!("expected one of `{}`", FORMS.join("`, `")),
+                };
+                Err(Error::new(format!("`{text}` is not a selector; {help}")))
             }
         }
     }

@@ -8,7 +8,6 @@ mod engine {
     pub mod graph;
     pub mod lock;
     pub mod plan;
-    pub mod size;
 }
 mod card;
 mod drive;
@@ -21,7 +20,8 @@ use std::time::Instant;
 
 use anyhow::{Result, ensure};
 use clap::{ArgGroup, Parser};
-use engine::{decision, graph, lock, plan, size};
+use engine::{decision, graph, lock, plan};
+use remat_syntax::size;
 
 use crate::recording::{Recording, Way};
 

@@ -17,13 +17,19 @@ pub fn utf16(text: &str, to_bytes: fn(u16) -> [u8; 2]) -> Vec<u8> {
 }
 
 #[test]
-fn marks_line_ends_and_encodings_do_not_change_the_text() {
+fn any_line_end_reads_the_same_and_utf16_needs_its_mark() {
     for mark in ["", "\u{feff}"] {
         for line_end in ["\n", "\r\n", "\r"] {
             let saved = format!("{mark}{}", CLEAN.replace('\n', line_end));
             assert_eq!(read(&saved).as_deref(), Ok(CLEAN));
-            assert_eq!(read(utf16(&saved, u16::to_le_bytes)).as_deref(), Ok(CLEAN));
-            assert_eq!(read(utf16(&saved, u16::to_be_bytes)).as_deref(), Ok(CLEAN));
+            for order in [u16::to_le_bytes, u16::to_be_bytes] {
+                let result = read(utf16(&saved, order));
+                if mark.is_empty() {
+                    assert!(result.unwrap_err().contains("UTF-16 with a byte-order mark"));
+                } else {
+                    assert_eq!(result.as_deref(), Ok(CLEAN));
+                }
+            }
         }
     }
 }

@@ -27,3 +27,12 @@ fn no_sequence_of_tokens_panics_the_parser() {
         errors.to_token_stream();
     }
 }
+
+#[test]
+fn selectors_and_budgets_are_read_as_in_a_policy() {
+    let keys = r#"keep = ["MatMul", "op:aten::add.Tensor", "OP: my::op"], budget = "AUTO""#;
+    let mut errors = Errors::default();
+    let args = Args::of_region(Kind::Checkpoint, keys.parse().unwrap(), &mut errors);
+    assert_eq!(errors.to_token_stream().to_string(), "");
+    assert_eq!((args.keep.len(), args.budget), (3, Some(u64::MAX)));
+}

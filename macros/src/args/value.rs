@@ -1,15 +1,13 @@
 //! Parsing and validating the value of each key.
 
-use bytesize::ByteSize;
 use proc_macro2::{Ident, TokenStream, TokenTree};
 use quote::ToTokens;
+use remat_syntax::{selector, size};
 use syn::parse::ParseStream;
 use syn::parse::discouraged::Speculative;
 use syn::{Error, Expr, ExprLit, ExprPath, Lit, LitStr, Path, Token};
 
-use crate::errors::{Errors, closest, error};
-
-const OPERATOR_CLASSES: [&str; 3] = ["matmul", "conv", "attention"];
+use crate::errors::{Errors, error};
 
 pub fn name(key: &Ident, input: ParseStream) -> syn::Result<LitStr> {
     let name = string(key, input, "\"encoder\"")?;
@@ -30,17 +28,17 @@ pub fn group(key: &Ident, input: ParseStream) -> syn::Result<LitStr> {
 
 /// `u64::MAX` stands for `"auto"`.
 pub fn budget(key: &Ident, input: ParseStream) -> syn::Result<u64> {
-    let size = string(key, input, "\"512MiB\"")?;
-    let text = size.value();
-    if text.trim() == "auto" {
+    let literal = string(key, input, "\"512MiB\"")?;
+    let text = literal.value();
+    if size::is_auto(&text) {
         return Ok(u64::MAX);
     }
-    text.trim().parse().map(|ByteSize(bytes)| bytes.min(u64::MAX - 1)).map_err(|_| {
+    size::parse(&text).ok_or_else(|| {
         let help = match text.trim().to_lowercase().starts_with("au") {
             true => "write \"auto\", for whatever the device has left",
             false => "write a number and a unit, such as \"512MiB\" or \"1.5GB\"",
         };
-        error(size, format!("{text:?} is not a size"), help)
+        error(literal, format!("{text:?} is not a size"), help)
     })
 }
 
@@ -91,39 +89,24 @@ fn selector(item: Expr) -> syn::Result<LitStr> {
     let selector = match ungroup(item) {
         Expr::Lit(ExprLit { lit: Lit::Str(selector), .. }) => selector,
         other => {
-            let help = suggest_selector(&other.to_token_stream().to_string());
+            let help = suggest_selector(&other.to_token_stream().to_string().replace(' ', ""));
             return Err(error(other, "a selector is a string", help));
         }
     };
     let text = selector.value();
-    if !is_selector(&text) {
+    if selector::parse(&text).is_none() {
         return Err(error(selector, format!("unknown selector {text:?}"), suggest_selector(&text)));
     }
     Ok(selector)
 }
 
-fn is_selector(text: &str) -> bool {
-    OPERATOR_CLASSES.contains(&text)
-        || text.strip_prefix("op:aten::").is_some_and(is_operator_name)
-        || text.strip_prefix("tag:").is_some_and(|tag| !tag.trim().is_empty())
-}
-
-fn is_operator_name(name: &str) -> bool {
-    !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
-}
-
+/// `text` may be a selector that lacks only its quotes.
 fn suggest_selector(text: &str) -> String {
-    let text = text.trim();
-    if let Some(class) = closest(text, &OPERATOR_CLASSES) {
-        return format!("did you mean {class:?}?");
+    let [others @ .., last] = selector::FORMS;
+    match selector::correction(text) {
+        Some(meant) => format!("did you mean {meant:?}?"),
+        None => format!("the selectors are \"{}\" and {last:?}", others.join("\", \"")),
     }
-    let operator = text.trim_start_matches("op:").trim_start_matches("aten::");
-    let without_overload = operator.split('.').next().unwrap_or(operator);
-    if operator != text && is_operator_name(without_overload) {
-        return format!("did you mean \"op:aten::{without_overload}\"?");
-    }
-    "the selectors are \"matmul\", \"conv\", \"attention\", \"op:aten::NAME\" and \"tag:NAME\""
-        .to_owned()
 }
 
 fn string(key: &Ident, input: ParseStream, example: &str) -> syn::Result<LitStr> {

@@ -4,16 +4,19 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
-use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
+use encoding_rs::UTF_8;
 use toml_parser::Source;
 use toml_parser::lexer::TokenKind;
 
 use crate::error::Error;
 
-pub(super) const MAX_BYTES: usize = 1 << 20;
+const MAX_BYTES: usize = 1 << 20;
 
-pub(super) fn too_large(source: &str) -> Error {
-    Error::new(format!("{source}: the policy is larger than the limit of 1 MiB"))
+pub(super) fn check_size(bytes: usize, source: &str) -> Result<(), Error> {
+    if bytes > MAX_BYTES {
+        return Err(Error::new(format!("{source}: the policy is larger than the limit of 1 MiB")));
+    }
+    Ok(())
 }
 
 pub(super) fn read(path: &Path) -> Result<String, Error> {
@@ -22,29 +25,25 @@ pub(super) fn read(path: &Path) -> Result<String, Error> {
     File::open(path)
         .and_then(|file| file.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes))
         .map_err(|error| Error::new(format!("{source}: cannot read the policy: {error}")))?;
-    if bytes.len() > MAX_BYTES {
-        return Err(too_large(&source));
-    }
-    decode(&bytes).map_err(|line| {
-        Error::new(format!("{source}:{line}: this is not UTF-8 or UTF-16 text; save it as UTF-8"))
-    })
+    check_size(bytes.len(), &source)?;
+    let cause = "this is neither UTF-8, nor UTF-16 with a byte-order mark; save it as UTF-8";
+    decode(&bytes).map_err(|line| Error::new(format!("{source}:{line}: {cause}")))
 }
 
-/// The text, or the first line that is not text.
+/// The text, or the first line that is not text. A byte-order mark overrides UTF-8.
 pub(super) fn decode(bytes: &[u8]) -> Result<String, usize> {
-    // A policy starts with an ASCII character, which gives away UTF-16 that has no byte-order mark.
-    let (encoding, mark) = Encoding::for_bom(bytes).unwrap_or(match bytes {
-        [1..=255, 0, ..] => (UTF_16LE, 0),
-        [0, 1..=255, ..] => (UTF_16BE, 0),
-        _ => (UTF_8, 0),
-    });
-    let (text, has_errors) = encoding.decode_without_bom_handling(&bytes[mark..]);
-    // A comment in an older encoding does no harm.
-    let code = has_errors.then(|| without_comments(&with_plain_line_ends(&text)));
-    match code.and_then(|code| code.lines().position(|line| line.contains('\u{fffd}'))) {
-        Some(index) => Err(index + 1),
-        None => Ok(text.into_owned()),
+    let (text, _, has_errors) = UTF_8.decode(bytes);
+    let text = with_plain_line_ends(&text);
+    let line_with = |text: &str, c: char| text.lines().position(|line| line.contains(c));
+    // UTF-16 with no mark can be valid UTF-8, but it is full of zeros, which TOML never has.
+    if let Some(index) = line_with(&text, '\0') {
+        return Err(index + 1);
     }
+    // A comment in an older encoding does no harm.
+    if has_errors && let Some(index) = line_with(&without_comments(&text), '\u{fffd}') {
+        return Err(index + 1);
+    }
+    Ok(text)
 }
 
 pub(super) fn with_plain_line_ends(text: &str) -> String {

@@ -1,26 +1,25 @@
 //! Finds the rule for each call that one thread makes.
 
-use std::rc::Rc;
-
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Policy;
-use super::glob::Name;
-use super::pattern::Fit;
+use super::rules::{Rule, Rules};
 
 /// Generated names could go on without end, and each could fit every rule.
 const MAX_REMEMBERED_BYTES: usize = 2 << 20;
 
-/// The rules whose pattern a name fits.
-type Candidates = Rc<[(usize, Fit)]>;
+/// A rule whose pattern a name fits.
+struct Candidate {
+    index: usize,
+    /// It fits only the last part, so the regions around it must fit the others.
+    needs_path: bool,
+}
 
 pub(crate) struct Matcher {
     pub policy: Policy,
     /// For each name seen.
-    candidates: FxHashMap<String, Candidates>,
+    candidates: FxHashMap<String, Box<[Candidate]>>,
     remembered_bytes: usize,
-    /// The entry that was used last.
-    latest: (String, Option<Candidates>),
     /// For each rule and depth: the enclosing call last seen there, and the calls counted in it.
     counts: FxHashMap<(usize, usize), (u64, u64)>,
 }
@@ -31,14 +30,13 @@ impl Matcher {
             policy,
             candidates: FxHashMap::default(),
             remembered_bytes: 0,
-            latest: Default::default(),
             counts: FxHashMap::default(),
         }
     }
 
     /// Whether any rule depends on how many calls came before.
     pub fn counts_calls(&self) -> bool {
-        self.policy.0.rules.iter().any(super::rules::Rule::counts_calls)
+        self.policy.0.rules.iter().any(Rule::counts_calls)
     }
 
     /// Counts a call, and returns the first rule that takes it.
@@ -54,19 +52,20 @@ impl Matcher {
         if self.policy.0.rules.is_empty() {
             return None;
         }
-        if self.latest.0 != name || self.latest.1.is_none() {
-            let known = self.candidates.get(name).cloned();
-            name.clone_into(&mut self.latest.0);
-            self.latest.1 = known.or_else(|| Some(self.learn(name)));
-        }
-        let rules = &self.policy.0.rules;
-        let candidates = self.latest.1.as_deref()?;
+        let candidates = match self.candidates.get(name) {
+            Some(known) => known,
+            None => {
+                self.remember(name);
+                &self.candidates[name]
+            }
+        };
+        let Rules { rules, globs, .. } = &*self.policy.0;
         let mut first = None;
         // A rule also counts the calls that an earlier one takes, so that all number them alike.
-        for &(index, fit) in candidates {
+        for &Candidate { index, needs_path } in candidates {
             let rule = &rules[index];
             if (first.is_some() && !rule.counts_calls())
-                || (fit == Fit::InsideItsPath && !rule.pattern.is_inside(around.clone()))
+                || (needs_path && !rule.pattern.is_inside(globs, around.clone()))
             {
                 continue;
             }
@@ -82,23 +81,26 @@ impl Matcher {
     }
 
     #[cold]
-    fn learn(&mut self, name: &str) -> Candidates {
-        let (indexed, mut fits, mut is_taken) = (Name::new(name), Vec::new(), false);
+    fn remember(&mut self, name: &str) {
+        let matching: FxHashSet<&str> = self.policy.0.globs.matching(name).chain([name]).collect();
+        let mut candidates = Vec::new();
+        let mut is_taken = false;
         for (index, rule) in self.policy.0.rules.iter().enumerate() {
+            let needs_path = !matching.contains(&*rule.pattern.text);
+            let fits = !needs_path || matching.contains(&*rule.pattern.last);
             // After a rule that takes every call, only those that count calls have work to do.
-            if (!is_taken || rule.counts_calls())
-                && let Some(fit) = rule.pattern.fit(indexed)
-            {
-                is_taken |= fit == Fit::Anywhere && !rule.counts_calls();
-                fits.push((index, fit));
+            if fits && (!is_taken || rule.counts_calls()) {
+                is_taken |= !needs_path && !rule.counts_calls();
+                candidates.push(Candidate { index, needs_path });
             }
         }
-        let bytes = size_of::<(String, Candidates)>() + name.len() + size_of_val(&fits[..]);
+        let bytes =
+            size_of::<(String, Box<[Candidate]>)>() + name.len() + size_of_val(&*candidates);
         self.remembered_bytes += bytes;
         if self.remembered_bytes > MAX_REMEMBERED_BYTES {
             self.candidates.clear();
             self.remembered_bytes = bytes;
         }
-        self.candidates.entry(name.to_owned()).or_insert(fits.into()).clone()
+        self.candidates.insert(name.to_owned(), candidates.into());
     }
 }

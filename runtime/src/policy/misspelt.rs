@@ -2,9 +2,12 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::dictionary::Dictionary;
-use super::glob::Name;
 use super::rules::Rules;
+
+/// Among more names than this, only those with the same first letter are compared with a word.
+const FEW_NAMES: usize = 100;
+/// A comparison takes about a microsecond. Once these are spent, words get no hint.
+const MAX_COMPARISONS: usize = 100_000;
 
 /// One remark for each such name. `regions` and `groups` are the names that the program has used.
 pub(crate) fn misspellings(policies: &[&Rules], regions: &[&str], groups: &[&str]) -> Vec<String> {
@@ -14,46 +17,52 @@ pub(crate) fn misspellings(policies: &[&Rules], regions: &[&str], groups: &[&str
 }
 
 fn of_regions(policies: &[&Rules], regions: &[&str]) -> Vec<String> {
-    let names = Vec::from_iter(regions.iter().map(|region| Name::new(region)));
-    let (mut answers, mut strangers) = (FxHashMap::default(), Vec::new());
-    for rules in policies {
-        strangers.extend(rules.rules.iter().filter_map(|rule| {
-            Some((&rules.source, rule.line, rule.pattern.stranger(&names, &mut answers)?))
-        }));
-    }
+    let names: FxHashSet<&str> = regions.iter().copied().collect();
     // In reverse, so that the first region with each method stays.
     let by_method: FxHashMap<&str, &str> =
         regions.iter().rev().filter_map(|&name| Some((name.rsplit("::").next()?, name))).collect();
-    let dictionary = Dictionary::new(regions, strangers.iter().map(|&(.., name)| name));
-    let remark = |(source, line, name)| {
-        let near = by_method.get(name).copied().or_else(|| dictionary.nearest(name, |_| true))?;
-        Some(format!("{source}:{line}: no region was called `{name}`; did you mean `{near}`?"))
-    };
-    strangers.into_iter().filter_map(remark).collect()
+    let (mut remarks, mut allowance) = (Vec::new(), MAX_COMPARISONS);
+    for Rules { rules, globs, source, .. } in policies {
+        let matched = FxHashSet::from_iter(regions.iter().flat_map(|name| globs.matching(name)));
+        let is_unknown = |glob: &str| !names.contains(glob) && !matched.contains(glob);
+        for rule in rules.iter().filter(|rule| is_unknown(&rule.pattern.text)) {
+            let mut parts = rule.pattern.parts();
+            if let Some(name) = parts.find(|part| is_unknown(part))
+                && let Some(near) =
+                    by_method.get(name).copied().or_else(|| nearest(name, regions, &mut allowance))
+            {
+                let hint = format!("no region was called `{name}`; did you mean `{near}`?");
+                remarks.push(format!("{source}:{}: {hint}", rule.line));
+            }
+        }
+    }
+    remarks
 }
 
 fn of_groups(policies: &[&Rules], groups: &[&str]) -> Vec<String> {
-    let (used, mut unused) = (groups.iter().copied().collect(), Vec::new());
-    for &rules in policies {
-        unused.extend(rules.unused_groups(&used).map(|name| (rules, name)));
+    let used = groups.iter().copied().collect();
+    let (mut remarks, mut allowance) = (Vec::new(), MAX_COMPARISONS);
+    for rules in policies {
+        let mut without_table = groups.to_vec();
+        without_table.retain(|group| !rules.groups.contains_key(*group));
+        for name in rules.unused_groups(&used) {
+            if let Some(near) = nearest(name, &without_table, &mut allowance) {
+                let hint =
+                    format!("regions use the group `{near}`, but the table is [group.{name}]");
+                remarks.push(format!("{}: {hint}", rules.source));
+            }
+        }
     }
-    let dictionary = Dictionary::new(groups, unused.iter().map(|&(_, name)| name));
-    let remark = |(rules, name): (&Rules, &str)| {
-        let near = dictionary.nearest(name, |group| !rules.groups.contains_key(group))?;
-        let source = &rules.source;
-        Some(format!("{source}: regions use the group `{near}`, but the table is [group.{name}]"))
-    };
-    unused.into_iter().filter_map(remark).collect()
+    remarks
 }
 
-impl Rules {
-    /// The groups that rules send values to.
-    pub fn groups_of_rules(&self) -> impl Iterator<Item = &str> {
-        self.rules.iter().filter_map(|rule| rule.options.group.as_deref())
+/// Takes its comparisons from `allowance`.
+fn nearest<'a>(word: &str, names: &[&'a str], allowance: &mut usize) -> Option<&'a str> {
+    let initial = |name: &str| name.bytes().next().map(|byte| byte.to_ascii_lowercase());
+    let mut shortlist = names.to_vec();
+    if names.len() > FEW_NAMES {
+        shortlist.retain(|name| initial(name) == initial(word));
     }
-
-    /// The `[group.NAME]` tables that are for none of these groups.
-    pub fn unused_groups(&self, groups: &FxHashSet<&str>) -> impl Iterator<Item = &str> {
-        self.groups.keys().map(String::as_str).filter(|name| !groups.contains(name))
-    }
+    *allowance = allowance.checked_sub(shortlist.len())?;
+    remat_syntax::nearest(word, &shortlist)
 }

@@ -1,11 +1,9 @@
 //! Policies as data: rules that say what regions do, and the settings of swap groups.
 
-mod dictionary;
 mod file;
-mod glob;
+mod globs;
 mod matcher;
 mod misspelt;
-mod pairs;
 mod parse;
 mod pattern;
 mod rules;
@@ -45,7 +43,7 @@ use crate::error::Error;
 pub struct Policy(pub(crate) Arc<Rules>);
 
 impl Policy {
-    /// Reads a policy file, in UTF-8 or UTF-16.
+    /// Reads a policy file, in UTF-8, or in UTF-16 with a byte-order mark.
     ///
     /// ```no_run
     /// remat::Policy::from_file("policy.toml")?.install();

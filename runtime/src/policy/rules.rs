@@ -4,6 +4,9 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::PathBuf;
 
+use rustc_hash::FxHashSet;
+
+use super::globs::Globs;
 use super::pattern::Pattern;
 use crate::spec::{Mode, Options, Spec};
 
@@ -15,6 +18,7 @@ pub(crate) struct Rules {
     pub panics_on_overlap: bool,
     pub verify: bool,
     pub rules: Vec<Rule>,
+    pub(super) globs: Globs,
     pub groups: BTreeMap<String, GroupSettings>,
 }
 
@@ -42,7 +46,17 @@ impl Rules {
     /// How reports name a rule.
     pub fn describe(&self, index: usize) -> String {
         let rule = &self.rules[index];
-        format!("rule {} `{}` ({}:{})", index + 1, rule.pattern, self.source, rule.line)
+        format!("rule {} `{}` ({}:{})", index + 1, rule.pattern.text, self.source, rule.line)
+    }
+
+    /// The groups that rules send values to.
+    pub fn groups_of_rules(&self) -> impl Iterator<Item = &str> {
+        self.rules.iter().filter_map(|rule| rule.options.group.as_deref())
+    }
+
+    /// The `[group.NAME]` tables that are for none of these groups.
+    pub fn unused_groups(&self, groups: &FxHashSet<&str>) -> impl Iterator<Item = &str> {
+        self.groups.keys().map(String::as_str).filter(|name| !groups.contains(name))
     }
 }
 

@@ -23,11 +23,10 @@ fn a_file_as_people_save_it_means_the_same() {
     let utf16 =
         |text: &str, order: fn(u16) -> [u8; 2]| text.encode_utf16().flat_map(order).collect();
     let marked = format!("\u{feff}{}", CLEAN.replace('\n', "\r\n"));
-    let variants: [Vec<u8>; 12] = [
+    let variants: [Vec<u8>; 11] = [
         marked.clone().into(),
         utf16(&marked, u16::to_le_bytes),
         utf16(&marked, u16::to_be_bytes),
-        utf16(CLEAN, u16::to_le_bytes),
         [CLEAN.as_bytes(), b"# caf\xe9\n"].concat(),
         CLEAN.replace("\"checkpoint\"", "\"Checkpoint\"").into(),
         CLEAN.replace("512MiB", "512 mib").into(),
@@ -161,7 +160,7 @@ fn no_input_makes_a_parser_panic() {
             assert_eq!(selector.to_string().parse(), Ok(selector));
         }
         assert!(
-            size::parse(&word).is_err() || word.contains(|c: char| c.is_ascii_digit()),
+            size::parse(&word).is_none() || word.contains(|c: char| c.is_ascii_digit()),
             "{word}"
         );
     }

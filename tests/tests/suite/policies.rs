@@ -175,3 +175,71 @@ fn verify_finds_a_write_through_an_earlier_pointer() {
         step(false).unwrap();
     });
 }
+
+#[test]
+fn selectors_and_sizes_mean_the_same_in_an_attribute_and_a_policy() {
+    #[remat::checkpoint(name = "block", keep = ["MatMul", "OP:aten::add.Tensor"])]
+    fn keeping(x: &Tensor, weight: &Tensor) -> Tensor {
+        (layer(x, weight) + x).sin()
+    }
+    #[remat::checkpoint(name = "block", budget = "1.5 mib")]
+    fn budgeted(x: &Tensor, weight: &Tensor) -> Tensor {
+        (layer(x, weight) + x).sin()
+    }
+    let outcome = |report: Report| {
+        assert!(!report.to_string().contains("matched nothing"), "{report}");
+        let row = &report.regions()[0];
+        (row.kept_bytes, row.recomputed_bytes, row.budget_bytes)
+    };
+    let by_policy = |options: &str| {
+        let policy = rule(&format!("match = 'block'\nmode = 'checkpoint'\n{options}"));
+        let forward = |x: &_, w: &_| Region::named("block").run(|| (layer(x, w) + x).sin());
+        outcome(policy.scope(|| profile(forward)))
+    };
+    take_turn();
+    assert_eq!(outcome(profile(keeping)), by_policy("keep = ['MatMul', 'OP:aten::add.Tensor']"));
+    assert_ne!(outcome(profile(keeping)), by_policy("keep = ['MatMul']"));
+    assert_eq!(outcome(profile(budgeted)), by_policy("budget = '1.5 mib'"));
+    assert_eq!(outcome(profile(budgeted)).2, Some(3 << 19));
+}
+
+#[test]
+fn globs_have_the_forms_that_the_guide_lists() {
+    take_turn();
+    let cases = [
+        ("a*", "a/b::c", "ba"),
+        ("caf?", "cafe", "café"),
+        ("caf??", "café", "cafe"),
+        ("é*", "été", "ete"),
+        ("caf[é][é]", "café", "cafè"),
+        ("caf[!e]?", "café", "cafes"),
+        ("[ab][0-9]", "b7", "c7"),
+        ("l[[:digit:]]", "l7", "lx"),
+        ("{a,é*}", "été", "b"),
+        ("x{,a}", "xa", "x"),
+        (r"a\*", "a*", "ab"),
+        ("layers[0]", "layers[0]", "layers[1]"),
+        ("layers[0]", "layers0", "layers"),
+        ("out[a-e]r/**/b?", "b1", "b"),
+    ];
+    for (glob, taken, left) in cases {
+        let policy = rule(&format!("match = '{glob}'\nmode = 'exclude'"));
+        let is_taken = |name: &str| {
+            let step = || Region::named("outer").run(|| Region::named(name).run(|| ()));
+            let ((), report) = policy.scope(|| remat::profile(step));
+            report.regions().iter().any(|row| row.name == name && row.rule.is_some())
+        };
+        assert!(is_taken(taken) && !is_taken(left), "{glob}");
+    }
+}
+
+#[test]
+fn utf16_with_no_byte_order_mark_is_refused_with_the_cure() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    for order in [u16::to_le_bytes, u16::to_be_bytes] {
+        let text = "# All in one comment, to a reader of UTF-8.";
+        std::fs::write(&file, Vec::from_iter(text.encode_utf16().flat_map(order))).unwrap();
+        let message = Policy::from_file(&file).unwrap_err().to_string();
+        assert!(message.ends_with("with a byte-order mark; save it as UTF-8"), "{message}");
+    }
+}

@@ -142,6 +142,27 @@ fn the_largest_policies_load_and_match_in_little_memory() {
 }
 
 #[test]
+fn more_wildcards_than_the_limit_are_refused_in_little_memory() {
+    let text = rules(990, |index| format!("{}{index}", "*a".repeat(500)));
+    let (policy, usage) = heap::measure(|| text.parse::<Policy>());
+    assert!(policy.unwrap_err().to_string().contains("the limit of 300 KB"));
+    assert!(usage.peak < 10 * MIB, "{usage:?}");
+}
+
+#[test]
+fn each_of_many_globs_takes_its_own_regions() {
+    take_turn();
+    let policy: Policy = rules(250, |index| format!("Block{index}::*/*{index}:*")).parse().unwrap();
+    for index in [0, 149, 249] {
+        let step = || Region::named(name(index)).run(|| enter_each(250));
+        let ((), report) = policy.scope(|| remat::profile(step));
+        assert_eq!(json(&report)["unmatched_rules"].as_array().unwrap().len(), 249);
+        let mut rules = report.regions().iter().filter_map(|row| row.rule.as_deref());
+        assert!(rules.all(|rule| rule.starts_with(&format!("rule {} ", index + 1))));
+    }
+}
+
+#[test]
 fn names_that_fit_every_rule_are_not_all_remembered() {
     take_turn();
     let policy: Policy = rules(5000, |_| "absent/*".into()).parse().unwrap();

@@ -1,4 +1,4 @@
-#[remat::checkpoint(keep = ["matmull", "op:mm", "op:aten::mm.out", "tag:", conv])]
+#[remat::checkpoint(keep = ["matmull", "op:mm", "aten::mm.out", "tag:", conv])]
 fn bad_selectors() {}
 
 #[remat::swap(only = "attention")]
