@@ -7,8 +7,8 @@ use std::collections::BTreeSet;
 
 use globset::{Glob, GlobBuilder, GlobSet};
 
-/// A byte of a glob compiles to as much as 300.
-const MAX_BYTES: usize = 300_000;
+/// Each byte of a glob compiles to hundreds. This is room for a wildcard in each of 10,000 rules.
+const MAX_BYTES: usize = 500_000;
 /// A set for each glob takes four to eight times the memory, and globset refuses one set of
 /// thousands.
 const GLOBS_PER_SET: usize = 100;
@@ -35,7 +35,7 @@ impl Globs {
         distinct.extend(texts.filter(|text| has_wildcard(text)));
         let texts = Vec::from_iter(distinct.into_iter().map(String::from));
         if texts.iter().map(String::len).sum::<usize>() > MAX_BYTES {
-            return Err("the globs with wildcards are over the limit of 300 KB in all".into());
+            return Err("the globs with wildcards are over the limit of 500 KB in all".into());
         }
         let mut sets = Vec::new();
         for chunk in texts.chunks(GLOBS_PER_SET) {

@@ -142,11 +142,16 @@ fn the_largest_policies_load_and_match_in_little_memory() {
 }
 
 #[test]
+fn every_rule_of_the_largest_policy_may_have_a_path_and_a_wildcard() {
+    rules(10_000, |index| format!("model/layers.{index}.*")).parse::<Policy>().unwrap();
+}
+
+#[test]
 fn more_wildcards_than_the_limit_are_refused_in_little_memory() {
     let text = rules(990, |index| format!("{}{index}", "*a".repeat(500)));
     let (policy, usage) = heap::measure(|| text.parse::<Policy>());
-    assert!(policy.unwrap_err().to_string().contains("the limit of 300 KB"));
-    assert!(usage.peak < 10 * MIB, "{usage:?}");
+    assert!(policy.unwrap_err().to_string().contains("the limit of 500 KB"));
+    assert!(usage.peak < 15 * MIB, "{usage:?}");
 }
 
 #[test]
