@@ -9,26 +9,32 @@ use std::path::{Path, PathBuf};
 use libtorch::{Libtorch, variable};
 
 const SOURCES: &[&str] = &[
-    "error",
-    "storage",
-    "fingerprint",
-    "resize",
-    "watch",
-    "stream",
-    "generator",
-    "settings",
+    "accelerator",
     "call",
-    "retry",
     "dispatch",
-    "key",
-    "errand",
-    "python",
-    "saved_input",
-    "engine",
+    "error",
+    "fingerprint",
+    "generator",
+    "heap",
+    "install",
     "meter",
-    "card",
+    "rates",
+    "resize",
+    "retry",
     "segments",
-    "observe",
+    "settings",
+    "storage",
+    "stream",
+    "watch",
+    "weak_tensor",
+    "unstable/borrowed",
+    "unstable/engine",
+    "unstable/handoff",
+    "unstable/key",
+    "unstable/out_of_memory",
+    "unstable/python",
+    "unstable/saved_hooks",
+    "unstable/saved_input",
 ];
 const OLDEST_LIBTORCH: (u32, u32) = (2, 4);
 const NEWEST_TESTED_LIBTORCH: (u32, u32) = (2, 15);
@@ -57,9 +63,13 @@ fn build() -> Result<(), String> {
     let out = PathBuf::from(variable("OUT_DIR").ok_or("cargo did not set OUT_DIR")?);
     let unit = out.join("shim.cpp");
     let storage = fs::read_to_string(include.join("c10/core/StorageImpl.h")).unwrap_or_default();
-    let trap = if storage.contains("set_materializer") { "trap" } else { "trap_by_flag" };
-    let cuda = library.join("libtorch_cuda.so").exists().then_some("keep_cuda");
-    let sources = SOURCES.iter().copied().chain(["heap", trap]).chain(cuda);
+    let trap = if storage.contains("set_materializer") {
+        "unstable/trap"
+    } else {
+        "unstable/trap_by_flag"
+    };
+    let cuda = library.join("libtorch_cuda.so").exists().then_some("unstable/keep_cuda");
+    let sources = SOURCES.iter().copied().chain([trap]).chain(cuda);
     let text: String = sources.map(|name| format!("#include \"{name}.cpp\"\n")).collect();
     fs::write(&unit, text).map_err(|error| format!("cannot write {}: {error}", unit.display()))?;
 

@@ -28,6 +28,7 @@ const SOURCES: &[&str] = &[
 fn main() {
     println!("cargo::rerun-if-changed=native");
     println!("cargo::rerun-if-changed=../runtime/shim/compat.h");
+    println!("cargo::rerun-if-changed=../runtime/shim/unstable/cuda_headers.h");
     let libtorch = Libtorch::find().unwrap();
     println!("cargo::rustc-check-cfg=cfg(asks_cuda_directly)");
     if libtorch.has_cuda() && libtorch.version < (2, 10) {

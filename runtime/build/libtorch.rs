@@ -49,7 +49,7 @@ impl Libtorch {
     /// A compiler that can include the shim's headers, which are in the folder `shim`.
     pub fn compiler(&self, shim: &Path) -> cc::Build {
         let mut build = cc::Build::new();
-        build.include(shim.join("without_cuda"));
+        build.include(shim.join("unstable/without_cuda"));
         if self.has_cuda() {
             build.define("REMAT_HAS_CUDA", None);
             println!("cargo::rustc-link-lib=c10_cuda");

@@ -1,7 +1,9 @@
 // Captures an operator call and runs it again.
-#include "retry.h"
+#include "call.h"
 
 #include <c10/util/hash.h>
+
+#include "accelerator.h"
 
 namespace remat {
 

@@ -5,8 +5,8 @@
 
 #include <span>
 
-#include "parts.h"
 #include "settings.h"
+#include "unstable/sparse.h"
 
 namespace remat {
 

@@ -11,16 +11,7 @@
 #endif
 
 #if defined(REMAT_HAS_CUDA) || !REMAT_LIBTORCH_SINCE(2, 5)
-// These compile without CUDA's toolkit, thanks to without_cuda/. That gives up only types that are in
-// no call that remat makes.
-#define C10_CUDA_NO_CMAKE_CONFIGURE_FILE
-// As in libtorch's own build. Without it, the header denies that expandable segments are on.
-#define PYTORCH_C10_DRIVER_API_SUPPORTED
-#include <c10/core/DeviceGuard.h>
-#include <c10/cuda/CUDAAllocatorConfig.h>
-#include <c10/cuda/CUDAException.h>
-// After those, which it uses without including them.
-#include <c10/cuda/CUDACachingAllocator.h>
+#include "unstable/cuda_headers.h"
 #else
 #include <c10/core/CachingDeviceAllocator.h>
 #endif

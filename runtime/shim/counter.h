@@ -13,11 +13,6 @@
 
 namespace remat {
 
-struct Reading {
-  int64_t now, peak;
-};
-REMAT_LAYOUT(Reading, 16, peak, 8);
-
 // Counts the bytes that one thread allocates, until they are freed on any thread.
 struct Meter {
   Reading reading{};

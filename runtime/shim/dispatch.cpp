@@ -5,7 +5,9 @@
 
 #include <exception>
 
+#include "accelerator.h"
 #include "retry.h"
+#include "unstable/engine.h"
 
 namespace remat {
 

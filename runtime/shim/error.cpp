@@ -1,72 +1,19 @@
-// Tells running out of memory from other errors, and carries that through Rust, where an error is a text.
-#include <cerrno>
-#include <string_view>
-
+// Carries an error through Rust, where it is a text, with a mark if memory has run out.
 #include "shim.h"
+#include "unstable/out_of_memory.h"
 
 namespace remat {
-
-extern "C" size_t remat_accelerators(Device* devices, size_t room);
-extern "C" bool remat_accelerator_failed_allocations(Device device, uint64_t* count);
 
 namespace {
 
 // Its twin is in src/sys/status.rs.
 constexpr std::string_view kOutOfMemory = "[out of memory]";
 
-// How messages begin where the type says nothing. Further on, a message may quote the program's own text.
-constexpr std::string_view kFailedAllocations[] = {
-    "CUDA error: out of memory",
-    "CUDA driver error: out of memory",
-    "CUDA error: CUBLAS_STATUS_ALLOC_FAILED",
-    "CUDA error: CUSPARSE_STATUS_ALLOC_FAILED",
-    "cuDNN error: CUDNN_STATUS_ALLOC_FAILED",
-    "cuDNN error: CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED",
-    "cuDNN error: CUDNN_STATUS_INTERNAL_ERROR_HOST_ALLOCATION_FAILED",
-    "cuFFT error: CUFFT_ALLOC_FAILED",
-    "cusolver error: CUSOLVER_STATUS_ALLOC_FAILED",
-    "HIP error: out of memory",
-    "MPS backend out of memory",
-};
-
-// The accelerators' failed allocations that this thread's errors have accounted for.
-thread_local uint64_t explained_failures = 0;
-
-uint64_t failures_on_accelerators() {
-  std::array<Device, 64> devices;
-  uint64_t count = 0;
-  for (size_t index = remat_accelerators(devices.data(), devices.size()); index-- > 0;) {
-    if (uint64_t own; remat_accelerator_failed_allocations(devices[index], &own)) count += own;
-  }
-  return count;
-}
-
-// cuDNN's kernels catch a failure to allocate a workspace, and say this if no other engine works.
-bool has_no_engine(std::string_view text) {
-  return text.starts_with("GET was unable to find an engine") || text.starts_with("FIND was unable to find an engine");
-}
-
-std::string_view message_of(const std::exception& error) {
-  const auto* own = dynamic_cast<const c10::Error*>(&error);
-  return own != nullptr ? own->what_without_backtrace() : error.what();
-}
-
 }  // namespace
-
-bool has_run_out(const std::exception& error) {
-  const bool system_has_refused = errno == ENOMEM;
-  if (dynamic_cast<const c10::OutOfMemoryError*>(&error) || dynamic_cast<const std::bad_alloc*>(&error)) return true;
-  const std::string_view text = message_of(error);
-  if (text.starts_with("[enforce fail at alloc_cpu.cpp")) return text.find("DefaultCPUAllocator: ") != text.npos;
-  // oneDNN says the same if it may not map its kernel's code as executable.
-  if (text == "could not create a primitive") return system_has_refused;
-  if (has_no_engine(text)) return failures_on_accelerators() != explained_failures;
-  return std::ranges::any_of(kFailedAllocations, [&](std::string_view start) { return text.starts_with(start); });
-}
 
 void note_error(const std::exception& error) {
   const bool is_memory = has_run_out(error);
-  if (is_memory && has_no_engine(message_of(error))) explained_failures = failures_on_accelerators();
+  if (is_memory) note_explained(error);
   std::string& text = last_error() = message_of(error);
   // Only this function gives the mark.
   for (size_t at; (at = text.find(kOutOfMemory)) != text.npos;) {
@@ -80,5 +27,12 @@ void throw_last_error() {
   if (last_error().find(kOutOfMemory) == std::string::npos) throw std::runtime_error(last_error());
   C10_THROW_ERROR(OutOfMemoryError, last_error());
 }
+
+extern "C" {
+
+const char* remat_last_error() { return last_error().c_str(); }
+void remat_set_error(const char* text, size_t length) { last_error().assign(text, length); }
+
+}  // extern "C"
 
 }  // namespace remat

@@ -58,10 +58,10 @@ uint64_t hash_run(uint64_t hash, const char* at, size_t bytes) {
   return hash;
 }
 
-uint64_t hash_runs(uint64_t hash, const char* at, c10::ArrayRef<Step> steps, size_t run) {
-  if (steps.empty()) return hash_run(hash, at, run);
-  for (uint64_t index = 0; index < steps[0].count; ++index) {
-    hash = hash_runs(hash, at + index * steps[0].bytes, steps.slice(1), run);
+uint64_t hash_runs(uint64_t hash, const char* at, c10::ArrayRef<Stride> strides, size_t run) {
+  if (strides.empty()) return hash_run(hash, at, run);
+  for (uint64_t index = 0; index < strides[0].count; ++index) {
+    hash = hash_runs(hash, at + index * strides[0].bytes, strides.slice(1), run);
   }
   return hash;
 }
@@ -73,7 +73,7 @@ extern "C" {
 bool remat_storage_hash(const StorageImpl* storage, const Runs* runs, uint64_t* hash) {
   return guarded([&] {
     TORCH_CHECK(runs->start + runs->span() <= storage->nbytes(), "a tensor reaches past the end of its storage");
-    *hash = hash_runs(*hash, static_cast<const char*>(storage->data()) + runs->start, runs->steps(), runs->run);
+    *hash = hash_runs(*hash, static_cast<const char*>(storage->data()) + runs->start, runs->strides(), runs->run);
   });
 }
 
@@ -85,10 +85,10 @@ StorageImpl* remat_storage_sums(StorageImpl* storage, const Runs* runs) {
   guarded([&] {
     Unobserved unobserved;
     const at::Tensor words = runs->words_of(storage, 0).contiguous();
-    int64_t count = words.numel(), stretches = count < 2 * kStretches ? count : kStretches, step = count / stretches;
+    int64_t count = words.numel(), stretches = count < 2 * kStretches ? count : kStretches, distance = count / stretches;
     // An even number of changed signs would cancel.
-    if ((count - (stretches - 1) * step) % 2 == 0) --step;
-    const at::Tensor rows = words.as_strided({stretches, count - (stretches - 1) * step}, {step, 1});
+    if ((count - (stretches - 1) * distance) % 2 == 0) --distance;
+    const at::Tensor rows = words.as_strided({stretches, count - (stretches - 1) * distance}, {distance, 1});
     sums = give(rows.sum(1, false, words.scalar_type()).storage());
   });
   return sums;

@@ -6,6 +6,7 @@
 #include <mutex>
 
 #include "call.h"
+#include "unstable/generator_mutex.h"
 
 namespace remat {
 
@@ -23,16 +24,6 @@ at::Generator private_generator(const GeneratorState& state) {
   if (reused.getIntrusivePtr().use_count() > 1) reused = at::detail::createCPUGenerator();
   state.restore(reused);
   return reused;
-}
-
-// A generator with a mutex of its own that advances `shared`, or none. Setting the state of a CUDA
-// generator instead would make cuDNN seed its recurrent layers' dropout again.
-at::Generator alias_of(const at::Generator& shared) {
-  static std::array<std::atomic<bool>, c10::COMPILE_TIME_MAX_DEVICE_TYPES> has_none;
-  std::atomic<bool>& known = has_none[static_cast<size_t>(shared.device().type())];
-  at::Generator alias;
-  if (!shared.device().is_cpu() && !known) known = !guarded([&] { alias = shared.graphsafe_get_state(); });
-  return alias;
 }
 
 // Runs the overload that takes a generator in place of `op`, whose arguments are on the stack.

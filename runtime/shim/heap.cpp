@@ -2,12 +2,9 @@
 #include <c10/core/CPUAllocator.h>
 #include <c10/core/alignment.h>
 #include <c10/core/impl/alloc_cpu.h>
-#include <c10/util/numa.h>
 
 #include "counter.h"
-
-C10_DECLARE_bool(caffe2_cpu_allocator_do_zero_fill);
-C10_DECLARE_bool(caffe2_cpu_allocator_do_junk_fill);
+#include "unstable/cpu_flags.h"
 
 namespace remat {
 
@@ -28,7 +25,7 @@ class HeapAllocator final : public c10::Allocator {
 
   c10::DataPtr allocate(size_t bytes) override {
     bool is_refused = false;
-    void* address = has_special_wishes() ? nullptr : heap.allocate(bytes, c10::gAlignment, &is_refused);
+    void* address = has_cpu_allocator_flags() ? nullptr : heap.allocate(bytes, c10::gAlignment, &is_refused);
     TORCH_CHECK_WITH(OutOfMemoryError, !is_refused, "can't allocate memory: ", bytes, " bytes would fill the address space");
     // So when memory runs out, the error and the profiler's report of it are libtorch's own.
     if (address == nullptr) return c10::GetDefaultCPUAllocator()->allocate(bytes);
@@ -43,10 +40,6 @@ class HeapAllocator final : public c10::Allocator {
   }
 
  private:
-  static bool has_special_wishes() {
-    return FLAGS_caffe2_cpu_allocator_do_zero_fill || FLAGS_caffe2_cpu_allocator_do_junk_fill || FLAGS_caffe2_cpu_numa_enabled;
-  }
-
   // oneDNN frees through whichever allocator is current, also the blocks that libtorch's has made.
   static void release(void* address) {
     if (address == nullptr) return;

@@ -1,7 +1,9 @@
 #include "retry.h"
 
 #include <ATen/Context.h>
-#include <pthread.h>
+
+#include "unstable/generator_mutex.h"
+#include "unstable/out_of_memory.h"
 
 namespace remat {
 
@@ -45,35 +47,6 @@ class Snapshot {
   c10::SmallVector<Target, 2> targets_;
 };
 
-#ifdef __GLIBC__
-
-// Holds a mutex, and lets this thread alone take it again meanwhile. A kernel takes its generator's.
-class ReentrantHold {
- public:
-  static constexpr bool kIsPossible = true;
-
-  explicit ReentrantHold(std::mutex& mutex) : lock_(mutex), data_(mutex.native_handle()->__data), kind_(data_.__kind) {
-    if (kind_ == PTHREAD_MUTEX_RECURSIVE) return;
-    data_.__count = 1;
-    data_.__kind = PTHREAD_MUTEX_RECURSIVE;
-  }
-  ~ReentrantHold() { data_.__kind = kind_; }
-
- private:
-  std::lock_guard<std::mutex> lock_;
-  __pthread_mutex_s& data_;
-  int kind_;
-};
-
-#else
-
-struct ReentrantHold {
-  static constexpr bool kIsPossible = false;
-  explicit ReentrantHold(std::mutex&) {}
-};
-
-#endif
-
 // No other thread draws during a try, so one that runs out can put its numbers back for the next.
 void run_random(c10::ArrayRef<c10::IValue> arguments, c10::Device device, c10::function_ref<void()> run) {
   const auto given = std::ranges::find_if(arguments, [](const c10::IValue& it) { return it.isGenerator() && it.toGenerator().defined(); });
@@ -90,15 +63,15 @@ void run_random(c10::ArrayRef<c10::IValue> arguments, c10::Device device, c10::f
 }
 
 // A copy between devices may have run out on its source's.
-Relief relieve(const std::exception& error, c10::Device device, c10::ArrayRef<c10::IValue> arguments) {
+Recovery make_room(const std::exception& error, c10::Device device, c10::ArrayRef<c10::IValue> arguments) {
   const auto on = [&](c10::Device it) { return note_error(error), handlers.out_of_memory(Device::of(it)); };
-  Relief relief = on(device);
+  Recovery recovery = on(device);
   for (const c10::IValue& argument : arguments) {
     for_each_tensor(argument, [&](const at::Tensor& tensor, int32_t) {
-      if (relief == Relief::kNothingFreed && !tensor.is_cpu() && tensor.device() != device) relief = on(tensor.device());
+      if (recovery == Recovery::kNothingFreed && !tensor.is_cpu() && tensor.device() != device) recovery = on(tensor.device());
     });
   }
-  return relief;
+  return recovery;
 }
 
 }  // namespace
@@ -118,9 +91,9 @@ void run_with_retries(Retry retry, torch::jit::Stack& stack, size_t base, c10::D
       }
       return retry.is_random ? run_random(arguments, device, run) : run();
     } catch (std::exception& error) {
-      const Relief relief = relieve(error, device, arguments);
-      if (relief == Relief::kOtherError) throw;
-      if (relief == Relief::kNothingFreed && ++futile > kFutileTries) {
+      const Recovery recovery = make_room(error, device, arguments);
+      if (recovery == Recovery::kOtherError) throw;
+      if (recovery == Recovery::kNothingFreed && ++futile > kFutileTries) {
         auto* own = dynamic_cast<c10::Error*>(&error);
         TORCH_CHECK_WITH(OutOfMemoryError, own != nullptr, error.what(), "\n", last_error());
         own->add_context(last_error());

@@ -22,16 +22,4 @@ REMAT_LAYOUT(Retry, 16, is_random, 10);
 void run_with_retries(Retry retry, torch::jit::Stack& stack, size_t base, c10::Device device,
                       c10::function_ref<void()> run);
 
-// Notes how much of an accelerator is in use while it lives, for remat_gauge_read.
-class Sample {
- public:
-  explicit Sample(c10::Device device);
-  ~Sample();
-
- private:
-  Device device_;
-  // What was in use, less all that had ever been allocated.
-  std::optional<int64_t> offset_;
-};
-
 }  // namespace remat

@@ -8,22 +8,22 @@ namespace remat {
 at::Tensor bytes_of(StorageImpl* storage, size_t offset, size_t bytes);
 
 // One dimension of a part of a storage.
-struct Step {
+struct Stride {
   uint64_t count, bytes;
 };
-REMAT_LAYOUT(Step, 16, bytes, 8);
+REMAT_LAYOUT(Stride, 16, bytes, 8);
 
 // Runs of bytes at regular distances.
 struct Runs {
   uint64_t start, run;
-  const Step* first_step;
+  const Stride* first_stride;
   size_t rank;
 
-  c10::ArrayRef<Step> steps() const { return {first_step, rank}; }
+  c10::ArrayRef<Stride> strides() const { return {first_stride, rank}; }
 
   uint64_t span() const {
     uint64_t bytes = run;
-    for (const Step& step : steps()) bytes += (step.count - 1) * step.bytes;
+    for (const Stride& stride : strides()) bytes += (stride.count - 1) * stride.bytes;
     return bytes;
   }
 

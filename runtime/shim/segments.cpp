@@ -2,7 +2,7 @@
 #include <c10/core/impl/VirtualGuardImpl.h>
 #include <dlfcn.h>
 
-#include "shim.h"
+#include "accelerator.h"
 
 namespace remat {
 
@@ -56,7 +56,7 @@ void remat_segments_turn_on() {
     // That choice outlasts the list of settings that made it.
     if (has_expandable_segments()) return;
     const std::string given = getAllocatorSettings();
-    if (given.find("expandable_segments") != given.npos || given.find("cudaMallocAsync") != given.npos) return;
+    if (given.find("expandable_segments") != given.npos || is_allocator_asynchronous()) return;
     setAllocatorSettings(with_expandable_segments(given, "True"));
     own_settings = given;
   });

@@ -1,5 +1,3 @@
-// libtorch's context is read and written as bytes. Its setters would not do: each version adds some, several
-// change more than their getters show, and a precision that is inherited would come back as one that was set.
 #include "settings.h"
 
 #include <ATen/Context.h>
@@ -10,45 +8,12 @@
 
 #include <cstring>
 #include <forward_list>
-#include <span>
+
+#include "unstable/context.h"
 
 namespace remat {
 
 namespace {
-
-std::span<char> switches_of(at::Context& context);
-bool& has_changed(at::NoTF32Guard& guard);
-
-// An explicit instantiation may name private members. Those from `First` up to `End` are plain data.
-template <auto First, auto End, auto Changed>
-struct ContextMembers {
-  friend std::span<char> switches_of(at::Context& context) {
-    return {reinterpret_cast<char*>(&(context.*First)), reinterpret_cast<char*>(&(context.*End))};
-  }
-  friend bool& has_changed(at::NoTF32Guard& guard) { return guard.*Changed; }
-};
-
-#if REMAT_LIBTORCH_SINCE(2, 9)
-
-template struct ContextMembers<&at::Context::enabled_cudnn, &at::Context::fp32_precision, &at::NoTF32Guard::changed>;
-
-auto& precisions_of(at::Context& context);
-template <auto Member>
-struct PrecisionMember {
-  friend auto& precisions_of(at::Context& context) { return context.*Member; }
-};
-template struct PrecisionMember<&at::Context::fp32_precision>;
-
-#else
-
-template struct ContextMembers<&at::Context::enabled_cudnn, &at::Context::prev_allocator_ptr_, &at::NoTF32Guard::changed>;
-
-std::map<int, int>& precisions_of(at::Context&) {
-  static auto& none = *new std::map<int, int>;
-  return none;
-}
-
-#endif
 
 // The processor's rounding, and whether it flushes denormals.
 #if defined(__SSE__)
@@ -66,18 +31,6 @@ void set_float_mode(uint32_t mode) { asm volatile("msr fpcr, %0" : : "r"(uint64_
 uint32_t float_mode() { return 0; }
 void set_float_mode(uint32_t) {}
 #endif
-
-// A guard sets a flag of its thread's, and clears it as it ends.
-void set_without_tf32(bool is_on) {
-  at::NoTF32Guard guard;
-  has_changed(guard) = !is_on;
-}
-
-void set_in_rocm_backward(bool is_on) {
-  alignas(at::ROCmBackwardPassGuard) char room[sizeof(at::ROCmBackwardPassGuard)];
-  auto* guard = new (room) at::ROCmBackwardPassGuard;
-  if (!is_on) std::destroy_at(guard);
-}
 
 struct ThreadSettings {
   int threads = at::get_num_threads();
@@ -165,7 +118,7 @@ std::shared_mutex& replays() {
 }
 
 void replace_ambient(const Ambient& present, const Ambient& wanted, c10::DeviceType device) {
-  c10::impl::_force_tls_local_dispatch_key_set(wanted.keys);
+  set_dispatch_keys(wanted.keys);
   if (present.grad_mode != wanted.grad_mode) c10::GradMode::set_enabled(wanted.grad_mode);
   if (present.cpu_autocast != wanted.cpu_autocast) at::autocast::set_autocast_dtype(at::kCPU, wanted.cpu_autocast);
   if (present.device_autocast != wanted.device_autocast) at::autocast::set_autocast_dtype(device, wanted.device_autocast);

@@ -1,4 +1,5 @@
 // What the parts of the shim share. The shim reaches into libtorch and decides nothing.
+// All that rests on libtorch's private parts is in unstable/.
 // Every struct that Rust sees has a twin in src/sys/ffi.rs, and both sides assert its layout.
 #pragma once
 
@@ -13,14 +14,13 @@
 #include <string>
 
 #include "compat.h"
+#include "unstable/key.h"
 
 namespace remat {
 
 using c10::StorageImpl;
 using WeakTensor = c10::weak_intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>;
 
-// Lies below autocast and autograd, so the recorder sees the operators that really run.
-c10::DispatchKey record_key();
 void record(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::Stack* stack);
 
 #define REMAT_LAYOUT(Type, size, last_field, offset) \
@@ -72,11 +72,16 @@ struct TensorFacts {
 };
 REMAT_LAYOUT(TensorFacts, 56, muted, 52);
 
+struct Reading {
+  int64_t now, peak;
+};
+REMAT_LAYOUT(Reading, 16, peak, 8);
+
 struct Invocation;
 struct Saved;
 struct Pass;
 
-enum class Relief : uint8_t { kOtherError, kNothingFreed, kFreed };
+enum class Recovery : uint8_t { kOtherError, kNothingFreed, kFreed };
 
 // The way back into Rust. None of these unwinds; one that fails calls remat_set_error.
 struct Handlers {
@@ -90,7 +95,7 @@ struct Handlers {
   void (*pass_begins)(uint64_t id, const Pass*);
   bool (*pass_ends)(uint64_t id);
   // Reads the last error. If it frees nothing, it replaces that with what holds the memory.
-  Relief (*out_of_memory)(Device);
+  Recovery (*out_of_memory)(Device);
 };
 REMAT_LAYOUT(Handlers, 80, out_of_memory, 72);
 inline Handlers handlers;
@@ -116,9 +121,7 @@ inline std::string& last_error() { return per_thread<std::string>(); }
 // The number by which autograd's nodes know the thread that made them.
 inline uint64_t current_thread() { return at::RecordFunction::currentThreadId(); }
 
-// Whether a failed allocation has caused it.
-bool has_run_out(const std::exception& error);
-// Makes it the last error, marked if it `has_run_out`.
+// Makes it the last error, marked if a failed allocation has caused it.
 void note_error(const std::exception& error);
 // As libtorch's OutOfMemoryError if the text has that mark anywhere.
 [[noreturn]] void throw_last_error();
@@ -179,17 +182,9 @@ c10::Storage window(const c10::Storage& whole, size_t offset, size_t bytes);
 // The storage that a window is part of, or else the storage itself.
 const StorageImpl& whole_of(const StorageImpl& storage);
 
-// Whether it is a trainable weight or a view of one.
-bool is_parameter(const at::Tensor& tensor);
-bool is_borrowed(const StorageImpl& storage);
 Stream current_stream(c10::Device device);
 
-// The next mutable pointer to an armed storage calls `tripped`, and then disarms it.
-void arm(StorageImpl& storage);
-void disarm(StorageImpl& storage);
-bool is_armed(const StorageImpl& storage);
-void tripped(StorageImpl* storage);
-// Throws unless that works in this process.
+// Throws unless the watch sees writes in this process.
 void check_watch();
 
 // From now on, remat_storage_is_resized_since knows of this storage. Giving it its own allocator ends that.

@@ -7,6 +7,7 @@
 #include <cstring>
 
 #include "runs.h"
+#include "unstable/borrowed.h"
 
 namespace remat {
 
@@ -50,17 +51,17 @@ at::Tensor bytes_of(StorageImpl* storage, size_t offset, size_t bytes) {
 
 at::Tensor Runs::words_of(StorageImpl* storage, uint64_t beside) const {
   uint64_t alignment = start | run | beside | 8;
-  for (const Step& step : steps()) alignment |= step.bytes;
+  for (const Stride& stride : strides()) alignment |= stride.bytes;
   const int64_t word = alignment & -alignment;
   const auto type = word == 8 ? at::kLong : word == 4 ? at::kInt : word == 2 ? at::kShort : at::kByte;
-  c10::DimVector sizes, strides;
-  for (const Step& step : steps()) {
-    sizes.push_back(step.count);
-    strides.push_back(step.bytes / word);
+  c10::DimVector sizes, word_strides;
+  for (const Stride& stride : strides()) {
+    sizes.push_back(stride.count);
+    word_strides.push_back(stride.bytes / word);
   }
   sizes.push_back(run / word);
-  strides.push_back(1);
-  return bytes_of(storage, start, span()).view(type).as_strided(sizes, strides);
+  word_strides.push_back(1);
+  return bytes_of(storage, start, span()).view(type).as_strided(sizes, word_strides);
 }
 
 Geometry::Geometry(const c10::TensorImpl& tensor)
@@ -117,9 +118,6 @@ const StorageImpl& whole_of(const StorageImpl& storage) {
 }
 
 extern "C" {
-
-const char* remat_last_error() { return last_error().c_str(); }
-void remat_set_error(const char* text, size_t length) { last_error().assign(text, length); }
 
 void remat_storage_retain(StorageImpl* storage) { c10::raw::intrusive_ptr::incref(storage); }
 void remat_storage_release(StorageImpl* storage) { c10::raw::intrusive_ptr::decref(storage); }

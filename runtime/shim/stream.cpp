@@ -57,10 +57,11 @@ bool remat_storage_used_on(const StorageImpl* storage, Stream stream) {
   });
 }
 
-c10::Event* remat_event_record(Stream stream) {
+c10::Event* remat_event_record(Stream stream, bool is_timed) {
+  const auto flag = is_timed ? c10::EventFlag::BACKEND_DEFAULT : c10::EventFlag::PYTORCH_DEFAULT;
   std::unique_ptr<c10::Event> event;
   const bool recorded = guarded([&] {
-    event = std::make_unique<c10::Event>(stream.get().device_type());
+    event = std::make_unique<c10::Event>(stream.get().device_type(), flag);
     event->record(stream.get());
   });
   return recorded ? event.release() : nullptr;
@@ -78,6 +79,16 @@ bool remat_event_is_done(const c10::Event* event) {
 
 void remat_event_synchronize(const c10::Event* event) {
   guarded([&] { event->synchronize(); });
+}
+
+// Waits for both.
+bool remat_event_seconds_between(const c10::Event* start, const c10::Event* end, double* seconds) {
+  return guarded([&] {
+    for (const c10::Event* event : {start, end}) {
+      if (!event->query()) event->synchronize();
+    }
+    *seconds = start->elapsedTime(*end) / 1e3;
+  });
 }
 
 void remat_event_release(c10::Event* event) { delete event; }

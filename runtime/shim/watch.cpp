@@ -1,19 +1,13 @@
 // The watch: one call into Rust just before anyone gets a mutable pointer to a storage.
-#include <ATen/MapAllocator.h>
 #include <ATen/ops/empty.h>
 
-#include "shim.h"
+#include "unstable/trap.h"
 
 namespace remat {
 
 namespace {
 
 thread_local Mute* innermost_mute = nullptr;
-
-// The oldest libtorch has no accessor for these.
-struct Mapping : at::MapAllocator {
-  static int flags_of(const at::MapAllocator& map) { return map.*&Mapping::flags_; }
-};
 
 }  // namespace
 
@@ -31,19 +25,6 @@ void check_watch() {
   probe.fill_(1);
   TORCH_CHECK(!is_armed(storage), "it cannot see writes to tensors; with this libtorch, remat has to be linked into "
                                   "the program itself, not into a shared library");
-}
-
-bool is_borrowed(const StorageImpl& storage) {
-  StorageImpl& whole = const_cast<StorageImpl&>(whole_of(storage));
-  // Both Tensor.numpy and from_numpy leave this mark.
-  const bool may_have_array = is_in_python && storage.device().is_cpu() && !whole.resizable();
-  const auto is_shared = [&] {
-    const at::MapAllocator* map = at::MapAllocator::fromDataPtr(whole.data_ptr());
-    const int flags = map == nullptr ? 0 : Mapping::flags_of(*map);
-    return (flags & (at::ALLOCATOR_MAPPED_SHARED | at::ALLOCATOR_MAPPED_SHAREDMEM)) != 0;
-  };
-  const bool has_other_process = whole.received_cuda() || is_shared();
-  return (may_have_array || has_other_process || storage.data_ptr().get_context() == nullptr) && storage.nbytes() > 0;
 }
 
 Mute::Mute(const c10::OperatorHandle& op, c10::ArrayRef<TensorFacts> inputs)

@@ -253,10 +253,15 @@ unsafe extern "C" {
     pub safe fn remat_stream_current(device: Device, stream: &mut Stream) -> bool;
     pub safe fn remat_stream_create(device: Device, stream: &mut Stream) -> bool;
     pub safe fn remat_stream_exchange(stream: &mut Stream) -> bool;
-    pub safe fn remat_event_record(stream: Stream) -> *mut Event;
+    pub safe fn remat_event_record(stream: Stream, is_timed: bool) -> *mut Event;
     pub fn remat_event_block(event: *const Event, stream: Stream) -> bool;
     pub fn remat_event_is_done(event: *const Event) -> bool;
     pub fn remat_event_synchronize(event: *const Event);
+    pub fn remat_event_seconds_between(
+        start: *const Event,
+        end: *const Event,
+        seconds: &mut f64,
+    ) -> bool;
     pub fn remat_event_release(event: *mut Event);
 
     pub fn remat_call_retain(call: *mut Call);
@@ -314,19 +319,13 @@ unsafe extern "C" {
         visit: unsafe extern "C" fn(*mut c_void, u64, u64),
     );
     pub safe fn remat_current_thread() -> u64;
-    pub fn remat_errand(
+    pub fn remat_hand_off(
         thread: u64,
         job: unsafe extern "C" fn(*mut c_void),
         context: *mut c_void,
     ) -> bool;
 
     pub safe fn remat_current_node(thread: &mut u64, sequence: &mut u64) -> bool;
-    pub safe fn remat_event_record_timed(stream: Stream) -> *mut Event;
-    pub fn remat_event_seconds_between(
-        start: *const Event,
-        end: *const Event,
-        seconds: &mut f64,
-    ) -> bool;
     pub fn remat_weak_tensor(tensor: *const c_void) -> *mut WeakTensor;
     pub fn remat_weak_tensor_release(tensor: *mut WeakTensor);
     pub fn remat_weak_tensor_is_alive(tensor: *const WeakTensor) -> bool;

@@ -29,7 +29,7 @@ impl Thread {
         let mut run = || result = job.take().map(|job| catch_unwind(AssertUnwindSafe(job)));
         let mut run: &mut (dyn FnMut() + Send) = &mut run;
         // SAFETY: the shim calls the closure only before it returns, and the closure cannot unwind.
-        let send = || unsafe { ffi::remat_errand(self.0, call, (&raw mut run).cast()) };
+        let send = || unsafe { ffi::remat_hand_off(self.0, call, (&raw mut run).cast()) };
         if self == Self::current() || !wait_for_others(send) {
             run();
         }

@@ -61,12 +61,12 @@ impl Stream {
 
     /// An event that is done once the work queued so far is.
     pub fn mark(self) -> Result<Event, Failure> {
-        check_pointer(ffi::remat_event_record(self)).map(Event)
+        check_pointer(ffi::remat_event_record(self, false)).map(Event)
     }
 
     /// The same, and it notes the time.
     pub fn mark_time(self) -> Result<Event, Failure> {
-        check_pointer(ffi::remat_event_record_timed(self)).map(Event)
+        check_pointer(ffi::remat_event_record(self, true)).map(Event)
     }
 }
 

@@ -7,7 +7,7 @@
 #include <c10/core/impl/COW.h>
 #include <c10/core/impl/COWDeleter.h>
 
-#include "shim.h"
+#include "trap.h"
 
 namespace remat {
 

@@ -6,7 +6,7 @@
 #include <ATen/ops/_sparse_compressed_tensor_unsafe.h>
 #include <ATen/ops/_sparse_coo_tensor_unsafe.h>
 
-#include "shim.h"
+#include "../shim.h"
 
 namespace remat {
 

@@ -1,4 +1,4 @@
-// What a budget asks of an accelerator: its room, its cache and its rates.
+// Times the work from which a budget works out an accelerator's rates.
 #include <ATen/ops/empty.h>
 #include <ATen/ops/mm.h>
 #include <ATen/ops/zeros.h>
@@ -7,8 +7,6 @@
 #include "shim.h"
 
 namespace remat {
-
-DeviceAllocator* started_allocator(Device device);
 
 enum class Probe : uint8_t { kMatmul, kMemory, kLink };
 
@@ -30,37 +28,6 @@ double seconds_of(c10::Device device, const std::function<void()>& work) {
 }  // namespace
 
 extern "C" {
-
-// The free memory that the process may take, and its allocator's cache. False if that has not started.
-bool remat_accelerator_room(Device device, uint64_t* room) {
-  DeviceAllocator* allocator = nullptr;
-  return guarded([&] {
-    if ((allocator = started_allocator(device)) == nullptr) return;
-    const auto stats = allocator->getDeviceStats(device.index);
-    const int64_t reserved = stats.reserved_bytes[0].current, cache = reserved - stats.allocated_bytes[0].current;
-    *room = INT64_MAX;
-    guarded([&] {
-      const auto [free, total] = allocator->getMemoryInfo(device.index);
-      const int64_t allowed = total * std::min(allowed_fraction(device.get()), 1.0);
-      *room = std::clamp<int64_t>(allowed - reserved, 0, free) + cache;
-    });
-  }) && allocator != nullptr;
-}
-
-void remat_accelerator_empty_cache(Device device) {
-  guarded([&] {
-    if (DeviceAllocator* allocator = started_allocator(device)) allocator->emptyCache();
-  });
-}
-
-// How often its allocator has had to empty its cache.
-uint64_t remat_accelerator_flushes(Device device) {
-  uint64_t count = 0;
-  guarded([&] {
-    if (DeviceAllocator* allocator = started_allocator(device)) count = allocator->getDeviceStats(device.index).num_alloc_retries;
-  });
-  return count;
-}
 
 // Times a product of square matrices with this side, or a pass over or a copy of this many elements.
 bool remat_accelerator_time(Device device, Probe probe, int8_t scalar_type, int64_t size, double* seconds) {

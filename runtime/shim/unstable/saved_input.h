@@ -4,7 +4,7 @@
 // That would keep its storage too. So this owns it only once set_data has been called.
 #pragma once
 
-#include "shim.h"
+#include "../shim.h"
 
 namespace remat {
 

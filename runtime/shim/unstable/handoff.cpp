@@ -1,7 +1,7 @@
 // Runs a job on a thread that is waiting in backward. Some kernels are chosen anew on each thread.
 //
 // That thread serves the queue of backward's CPU nodes. It discards a task whose backward is gone,
-// so an errand is such a task, with a tensor that runs the job when it is freed. libtorch does not
+// so a handoff is such a task, with a tensor that runs the job when it is freed. libtorch does not
 // export the queue's `push`.
 #include <torch/csrc/autograd/engine.h>
 #include <torch/csrc/autograd/graph_task.h>
@@ -9,7 +9,7 @@
 #include <condition_variable>
 #include <unordered_map>
 
-#include "errand.h"
+#include "handoff.h"
 
 namespace remat {
 
@@ -50,13 +50,13 @@ void push_first(ReadyQueue& queue, NodeTask task) {
   parts.not_empty.notify_one();
 }
 
-struct Errand {
+struct Handoff {
   enum { Queued, Running, Done, Abandoned } state = Queued;
   void (*job)(void*);
   void* context;
 };
 
-// The threads that are waiting in backward. The mutex guards each errand's state too.
+// The threads that are waiting in backward. The mutex guards each handoff's state too.
 struct Waiters {
   std::mutex mutex;
   std::condition_variable changed;
@@ -70,21 +70,21 @@ struct Waiters {
 };
 
 void run_and_free(void* carried) {
-  const std::unique_ptr<std::shared_ptr<Errand>> owner(static_cast<std::shared_ptr<Errand>*>(carried));
-  Errand& errand = **owner;
+  const std::unique_ptr<std::shared_ptr<Handoff>> owner(static_cast<std::shared_ptr<Handoff>*>(carried));
+  Handoff& handoff = **owner;
   Waiters& waiters = Waiters::get();
   std::unique_lock lock(waiters.mutex);
-  if (errand.state == Errand::Abandoned) return;
-  errand.state = Errand::Running;
+  if (handoff.state == Handoff::Abandoned) return;
+  handoff.state = Handoff::Running;
   lock.unlock();
-  errand.job(errand.context);
+  handoff.job(handoff.context);
   lock.lock();
-  errand.state = Errand::Done;
+  handoff.state = Handoff::Done;
   waiters.changed.notify_all();
 }
 
-NodeTask task_for(const std::shared_ptr<Errand>& errand) {
-  c10::DataPtr carried(nullptr, new std::shared_ptr(errand), &run_and_free, at::kCPU);
+NodeTask task_for(const std::shared_ptr<Handoff>& handoff) {
+  c10::DataPtr carried(nullptr, new std::shared_ptr(handoff), &run_and_free, at::kCPU);
   c10::Storage storage(c10::Storage::use_byte_size_t(), 0, std::move(carried));
   torch::autograd::variable_list inputs{at::detail::make_tensor<c10::TensorImpl>(
       std::move(storage), c10::DispatchKeySet(c10::DispatchKey::CPU), caffe2::TypeMeta::Make<uint8_t>())};
@@ -93,13 +93,13 @@ NodeTask task_for(const std::shared_ptr<Errand>& errand) {
 
 }  // namespace
 
-TakesErrands::TakesErrands(GraphTask& task) {
+TakesHandoffs::TakesHandoffs(GraphTask& task) {
   Waiters& waiters = Waiters::get();
   std::lock_guard lock(waiters.mutex);
   outer_ = std::exchange(waiters.tasks[current_thread()], &task);
 }
 
-TakesErrands::~TakesErrands() {
+TakesHandoffs::~TakesHandoffs() {
   Waiters& waiters = Waiters::get();
   std::lock_guard lock(waiters.mutex);
   if (outer_ != nullptr) {
@@ -111,15 +111,15 @@ TakesErrands::~TakesErrands() {
 }
 
 // Returns false, with the job not run, unless `thread` is in backward long enough to begin it.
-extern "C" bool remat_errand(uint64_t thread, void (*job)(void*), void* context) {
+extern "C" bool remat_hand_off(uint64_t thread, void (*job)(void*), void* context) {
   Waiters& waiters = Waiters::get();
-  const auto errand = std::make_shared<Errand>(Errand{Errand::Queued, job, context});
+  const auto handoff = std::make_shared<Handoff>(Handoff{Handoff::Queued, job, context});
   std::unique_lock lock(waiters.mutex);
   const auto found = waiters.tasks.find(thread);
   if (found == waiters.tasks.end()) return false;
-  push_first(*found->second->cpu_ready_queue_, task_for(errand));
-  waiters.changed.wait(lock, [&] { return errand->state == Errand::Done || !waiters.tasks.contains(thread); });
-  return std::exchange(errand->state, Errand::Abandoned) == Errand::Done;
+  push_first(*found->second->cpu_ready_queue_, task_for(handoff));
+  waiters.changed.wait(lock, [&] { return handoff->state == Handoff::Done || !waiters.tasks.contains(thread); });
+  return std::exchange(handoff->state, Handoff::Abandoned) == Handoff::Done;
 }
 
 }  // namespace remat

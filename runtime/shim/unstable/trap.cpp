@@ -1,7 +1,7 @@
 // Sets a storage's one hook, so that the next mutable pointer to it calls `tripped`.
 #include <mutex>
 
-#include "shim.h"
+#include "trap.h"
 
 namespace remat {
 

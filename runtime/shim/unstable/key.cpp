@@ -5,7 +5,8 @@
 #include <c10/core/impl/TorchDispatchModeTLS.h>
 #include <torch/library.h>
 
-#include "shim.h"
+#include "../shim.h"
+#include "key.h"
 
 namespace remat {
 

@@ -3,7 +3,7 @@
 
 #include <torch/csrc/autograd/engine.h>
 
-#include "shim.h"
+#include "../shim.h"
 
 namespace remat {
 

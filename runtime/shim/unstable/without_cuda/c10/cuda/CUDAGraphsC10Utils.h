@@ -1,4 +1,4 @@
-// Stands in for libtorch's header of this name, which needs CUDA's toolkit. See compat.h.
+// Stands in for libtorch's header of this name, which needs CUDA's toolkit. See cuda_headers.h.
 #pragma once
 
 #include <utility>
