@@ -22,6 +22,7 @@ class Capture(Case):
         with torch.cuda.graph(graph, stream=self.stream), traced() as trace:
             step()
         graph.replay()
+        self.assertNotEqual(trace.of("gemm"), [])
         return [call.name for call in trace]
 
     def check(self, step: Callable[[], object]) -> None:

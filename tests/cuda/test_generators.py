@@ -23,6 +23,7 @@ class Generators(Case):
             torch.manual_seed(7)
             with traced() as trace:
                 net.step(whole, each)
+            self.assertEqual(len(set(draws(trace))), len(net.weights))
             return set(draws(trace)), offset()
 
         expected = drawn(plain, plain)

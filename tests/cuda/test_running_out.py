@@ -38,8 +38,15 @@ class RunningOut(Case):
         strided = leaf(64 * MIB, 2).detach()[:, 0]
         self.with_a_full_card(strided.cpu)
 
-    def test_the_second_device_is_relieved(self) -> None:
+    def test_the_second_device_is_given_room(self) -> None:
         self.with_a_full_card(lambda: torch.zeros(64 * MIB, device="cuda:1"), device=1)
+
+    def test_cublas_needs_memory_beside_the_cache(self) -> None:
+        """Otherwise the next test would pass whatever remat does."""
+        x, weight = leaf(32768, 256), leaf(256, 256)
+        torch.empty(256 * MIB, device="cuda:0")
+        driver.leave_free(0)
+        self.assertRaisesRegex(RuntimeError, "CUBLAS_STATUS_ALLOC_FAILED", torch.mm, x, weight)
 
     def test_cublas_gets_memory_that_was_in_the_cache(self) -> None:
         x, weight = leaf(32768, 256), leaf(256, 256)

@@ -1,6 +1,7 @@
 // The functions behind src/native.rs: parts of libtorch that tch does not expose.
 #include <ATen/Context.h>
 #include <ATen/autocast_mode.h>
+#include <dlfcn.h>
 #include <torch/csrc/autograd/custom_function.h>
 #include <torch/library.h>
 
@@ -183,7 +184,7 @@ const char* native_bernoulli(const at::Generator* generator, const Tensor* proba
 
 }  // extern "C"
 
-// For the benchmarks on a real GPU. None of this needs CUDA's headers.
+// For a real GPU. None of this needs CUDA's headers.
 
 namespace {
 
@@ -197,6 +198,19 @@ remat::DeviceAllocator* cuda_allocator() {
 }  // namespace
 
 extern "C" {
+
+const char* native_cuda_allocated(int8_t device, int64_t* result) {
+  return guarded([&] {
+    *result = 0;
+    remat::DeviceAllocator* allocator = cuda_allocator();
+    if (allocator == nullptr) return;
+    // Each thread and stream keeps one from its first product on, which would read as a leak.
+    void* const clear_workspaces = dlsym(RTLD_DEFAULT, "_ZN2at4cuda21clearCublasWorkspacesEv");
+    TORCH_CHECK(clear_workspaces != nullptr, "this libtorch has no at::cuda::clearCublasWorkspaces");
+    reinterpret_cast<void (*)()>(clear_workspaces)();
+    *result = allocator->getDeviceStats(device).allocated_bytes[0].current;
+  });
+}
 
 const char* native_reserved_peak(int8_t device, uint64_t* result) {
   return guarded([&] {

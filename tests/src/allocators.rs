@@ -11,6 +11,13 @@ unsafe extern "C" {
     fn native_raw_allocate(bytes: usize, result: *mut *mut c_void) -> Status;
     fn native_raw_free(block: *mut c_void);
     safe fn native_profiler_reports(body: extern "C" fn()) -> Reports;
+    safe fn remat_cpu_tensor_bytes() -> u64;
+}
+
+/// The bytes of all CPU tensors. libtorch keeps no such count, so this asks the shim's wrapper
+/// around its allocator.
+pub fn cpu_tensor_bytes() -> u64 {
+    remat_cpu_tensor_bytes()
 }
 
 /// Runs `body` with an allocator of the program's own, which is `malloc` as libtorch uses it.

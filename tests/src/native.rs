@@ -212,11 +212,18 @@ impl Drop for Generator {
 }
 
 unsafe extern "C" {
+    fn native_cuda_allocated(device_index: i8, result: *mut i64) -> Status;
     fn native_reserved_peak(device_index: i8, result: *mut u64) -> Status;
     safe fn native_reset_reserved(device_index: i8) -> Status;
     #[cfg(asks_cuda_directly)]
     fn native_cuda_max_split_size(result: *mut i64) -> Status;
     fn native_cuda_autocast_enter(result: *mut *mut c_void) -> Status;
+}
+
+/// The bytes in use on a CUDA device, once cuBLAS has given up its workspaces.
+pub fn cuda_allocated(device_index: i8) -> i64 {
+    // SAFETY: the function writes the count.
+    unsafe { output(|result| native_cuda_allocated(device_index, result)) }
 }
 
 /// The most bytes that the allocator has taken from a CUDA device, in use or cached, since its

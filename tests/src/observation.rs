@@ -64,6 +64,7 @@ fn describe(index: usize, expected: &Observation, actual: &Observation) -> Strin
 
 /// The first difference between two runs.
 pub fn difference(expected: &[Observation], actual: &[Observation]) -> Option<String> {
+    assert!(!expected.is_empty(), "nothing has been observed");
     let pairs = expected.iter().zip(actual).enumerate();
     match pairs.into_iter().find(|(_, (expected, actual))| expected != actual) {
         Some((index, (expected, actual))) => Some(describe(index, expected, actual)),

@@ -5,7 +5,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use tch::nn::VarStore;
 use tch::{Cuda, Device, Kind, Tensor};
 
-use crate::{native, sim};
+use crate::{allocators, native, sim};
 
 /// The options of an ordinary tensor.
 pub const FLOAT: (Kind, Device) = (Kind::Float, Device::Cpu);
@@ -106,9 +106,13 @@ impl Target {
         }
     }
 
-    /// The bytes allocated on the device, where they can be told.
+    /// The bytes of the whole process's tensors on the device.
     pub fn allocated(self) -> i64 {
-        if self == Self::Simulated { sim::memory(0).current } else { 0 }
+        match self {
+            Self::Cpu => allocators::cpu_tensor_bytes() as i64,
+            Self::Simulated => sim::memory(0).current,
+            Self::Cuda => native::cuda_allocated(0),
+        }
     }
 
     /// Whether the allocated bytes fall to `bytes`. The engine's thread drops its last task a moment

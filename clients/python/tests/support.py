@@ -84,6 +84,7 @@ class Case(unittest.TestCase):
         self.addCleanup(faulthandler.cancel_dump_traceback_later)
 
     def assert_same(self, actual: Sequence[Tensor], expected: Sequence[Tensor]) -> None:
+        self.assertGreater(len(expected), 0)
         self.assertEqual(len(actual), len(expected))
         for index, (ours, plain) in enumerate(zip(actual, expected, strict=True)):
             bits = [tensor.detach().flatten().view(torch.uint8) for tensor in (ours, plain)]

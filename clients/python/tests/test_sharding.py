@@ -45,8 +45,10 @@ class Sharding(Case):
             )
             self.assertEqual(ended.returncode, 0, ended.stderr)
             ranks = [torch.load(f"{out}/rank-{rank}.pt") for rank in range(2)]
+        self.assertNotIn({}, ranks)
         for setting, ways in (item for rank in ranks for item in rank.items()):
             plain, theirs = ways.pop("plain"), ways.pop("pytorch")
+            self.assertNotEqual(ways, {})
             shares = {way: round(ours["peak"] / theirs["peak"], 2) for way, ours in ways.items()}
             print(f"{setting}: plain {plain['peak'] / theirs['peak']:.2f}, {shares}")
             self.assertGreater(plain["peak"], 1.3 * theirs["peak"])

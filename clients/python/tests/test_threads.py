@@ -64,7 +64,7 @@ class Threads(Case):
         self.assertFalse(is_dying.is_set())
         with ThreadPoolExecutor(1) as pool:
             backward = pool.submit(loss.backward)
-            is_dying.wait(PATIENCE)
+            self.assertTrue(is_dying.wait(PATIENCE / 2))
             has_asked.set()
             bias.data_ptr()
             backward.result()

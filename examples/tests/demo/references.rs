@@ -43,6 +43,7 @@ fn check(test: &str, model: &str, config: Value, reference: &str) {
 
     let model = pretrained.load(&nn::VarStore::new(Device::Cpu)).unwrap();
     let logits = tch::no_grad(|| model.logits(&Tensor::from_slice(&reference.tokens).unsqueeze(0)));
+    assert!(!reference.logits.is_empty());
     for (position, token, expected) in reference.logits {
         let found = logits.double_value(&[0, position, token]);
         assert!((found - expected).abs() < 1e-3, "{position}, {token}: {found} for {expected}");

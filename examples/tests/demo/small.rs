@@ -81,6 +81,7 @@ fn the_sweep_plots_every_variant() {
     let plot = String::from_utf8(scratch.read("sweep.svg")).unwrap();
     let (budgets, others): (Vec<_>, Vec<_>) =
         rows.iter().partition(|row| row.name.starts_with("budget"));
+    assert!(!others.is_empty(), "{rows:#?}");
     assert!(others.iter().all(|row| plot.contains(&row.name)), "{plot}");
     assert!(plot.matches("<circle").count() >= rows.len(), "{plot}");
     assert!(budgets.iter().all(|row| row.bit_equal), "{rows:#?}");

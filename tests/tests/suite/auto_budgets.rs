@@ -222,12 +222,11 @@ fn near_the_limit_the_place_of_a_tensor_costs_no_address_space() {
     }
 }
 
-/// `REMAT_TEST_CGROUP` names an empty memory control group that the test may join and limit.
 #[test]
+#[ignore = "needs REMAT_TEST_CGROUP, an empty memory control group that it may join and limit"]
 fn a_control_group_with_room_for_half_the_peak_trains() {
-    let Some(group) = std::env::var_os("REMAT_TEST_CGROUP").map(std::path::PathBuf::from) else {
-        return println!("skipped: REMAT_TEST_CGROUP is not set");
-    };
+    let group = std::env::var_os("REMAT_TEST_CGROUP").expect("REMAT_TEST_CGROUP is not set");
+    let group = std::path::PathBuf::from(group);
     if !child::is_child() {
         println!("{}", child::text(child::command().output(), true));
         return;

@@ -2,7 +2,7 @@
 
 use remat::{Decision, Policy, Region, Report};
 use remat_tests::oracle::difference;
-use remat_tests::sim::{self, Llama};
+use remat_tests::sim::{self, Llama, Rates};
 use remat_tests::target::{Target, take_turn};
 use remat_tests::workloads::{SDPA, Workload, observe};
 
@@ -74,6 +74,53 @@ fn swap_only_ever_makes_a_budget_faster() {
             assert!(percent > 50 || with.swapped > 0);
         }
     });
+}
+
+/// The simulator's clock has the planner's own formula, so at the rates that the planner has
+/// measured, the two agree by design. This changes the rates afterwards, and compares with a way
+/// that has no planner and the same peak: a checkpoint on each of the first blocks.
+#[test]
+fn a_plan_beats_checkpointed_blocks_by_costs_that_its_planner_has_not_seen() {
+    if !child::is_child() {
+        return println!("{}", child::text(child::command().output(), true));
+    }
+    take_turn();
+    let seen = Llama::RATES;
+    let free = Rates { flops: f64::INFINITY, memory: f64::INFINITY, launch: 0.0, ..seen };
+    let costs = [
+        ("arithmetic alone", Rates { flops: seen.flops, ..free }),
+        ("traffic alone", Rates { memory: seen.memory, ..free }),
+        ("kernels alone", Rates { launch: seen.launch, ..free }),
+        ("slow products", Rates { flops: seen.flops / 3.0, ..seen }),
+        ("slow memory", Rates { memory: seen.memory / 3.0, ..seen }),
+    ];
+    sim::set_rates(Some(seen));
+    let model = Llama::new(Llama::DEPTH);
+    model.step(Some(&Region::checkpoint("timing").auto_budget()));
+    let measure = |step: &dyn Fn()| {
+        costs.map(|(_, rates)| {
+            sim::set_rates(Some(rates));
+            let start = sim::clock();
+            step();
+            sim::clock() - start
+        })
+    };
+    let plain = measure(&|| model.step(None));
+    let block = Region::checkpoint("block");
+    for blocks in [8, 16] {
+        let by_blocks = || model.forward(|index| (index < blocks).then_some(&block)).backward();
+        let bytes = remat::profile(by_blocks).1.peak_bytes();
+        let region = Region::checkpoint("model").budget(bytes);
+        sim::set_rates(Some(seen));
+        let [_, (_, peak)] = [(); 2].map(|()| model.measure(Some(&region)));
+        assert!(peak <= bytes + bytes / 100, "{peak} in {bytes}");
+        let (ours, theirs) = (measure(&|| model.step(Some(&region))), measure(&by_blocks));
+        for (index, (name, _)) in costs.into_iter().enumerate() {
+            let share = (ours[index] - plain[index]) / (theirs[index] - plain[index]);
+            println!("{blocks} blocks, {name}: the plan adds {share:.3} of what they do");
+            assert!((0.0..0.8).contains(&share));
+        }
+    }
 }
 
 #[test]

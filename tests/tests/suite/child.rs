@@ -12,6 +12,8 @@ pub fn is_child() -> bool {
 pub fn command() -> Command {
     let mut command = Command::new(std::env::current_exe().unwrap());
     command.args([std::thread::current().name().unwrap(), "--exact", "--nocapture"]);
+    // The child of an ignored test would otherwise pass without running.
+    command.arg("--include-ignored");
     command.env(MARK, "1").env("RUST_BACKTRACE", "0").env_remove("REMAT_POLICY");
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
     command

@@ -7,6 +7,7 @@ use remat_tests::oracle::{Case, Way, check, swap_everything};
 use remat_tests::target::{FLOAT, Target, take_turn};
 use tch::{Kind, TchError, Tensor};
 
+use crate::child;
 use crate::side_effects::layer;
 
 #[test]
@@ -73,8 +74,14 @@ fn errors_and_panics_leave_the_region() {
 
 #[test]
 fn a_panic_in_decide_names_the_region_and_spares_later_steps() {
+    // The count of bytes is the whole process's.
+    if !child::is_child() {
+        return drop(child::text(child::command().output(), true));
+    }
     check(|case| {
+        let idle = case.target.allocated();
         let (x, weight) = (case.input(&[4, 8]), case.weight(&[8, 8]));
+        assert!(case.target.allocated() > idle, "{:?} would show no leak", case.target);
         let decide = |_: &remat::ValueInfo| -> Option<Decision> { panic!("no opinion") };
         for region in [Region::checkpoint("picky"), Region::swap("picky")] {
             let (region, before) = (region.decide(decide), case.target.allocated());

@@ -53,6 +53,7 @@ fn all_groups_together_pin_only_part_of_their_ranks_share() {
     let pinned = sim::counters().pinned_bytes;
     // Its own slabs lower the share of so many ranks by next to nothing, so this is their limit.
     assert!(pinned > 0 && pinned < SHARE + SHARE / 4, "{pinned}");
+    assert_eq!(report.groups().len(), 2, "{report}");
     assert!(report.groups().iter().all(|group| group.bytes_refused > 0), "{report}");
 }
 

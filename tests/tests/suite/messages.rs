@@ -72,6 +72,7 @@ fn warnings_are_escaped_once() {
         y.sum(Kind::Float).backward();
     };
     let ((), report) = policy.parse::<Policy>().unwrap().scope(|| remat::profile(step));
+    assert!(!report.warnings().is_empty(), "{report}");
     report.warnings().iter().for_each(|warning| assert_escaped(warning));
     assert_escaped(&report.to_string());
     assert!(!report.to_string().contains(r"\\"), "{report}");

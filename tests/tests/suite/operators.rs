@@ -27,6 +27,7 @@ fn an_excluded_matmul_is_followed_by_a_write_in_place() {
     check(program);
     take_turn();
     let report = assert_equal(Target::Cpu, Way::Checkpoint, &swap_everything(""), program);
+    assert!(report.regions().iter().any(|region| region.operators_rerun > 0), "{report}");
     assert!(report.regions().iter().all(|region| region.matmuls_rerun == 0), "{report}");
 }
 

@@ -13,7 +13,9 @@ use crate::reports::json;
 fn seeds() -> std::ops::Range<u64> {
     let text = std::env::var("REMAT_TEST_SEEDS").unwrap_or_else(|_| "0..300".into());
     let (from, to) = text.split_once("..").expect("REMAT_TEST_SEEDS must be a range");
-    from.parse().unwrap()..to.parse().unwrap()
+    let [from, to] = [from, to].map(|seed| seed.parse().unwrap());
+    assert!(from < to, "REMAT_TEST_SEEDS has no seed");
+    from..to
 }
 
 /// Steps fail on purpose, and tch reports some of that by a panic of its own.
@@ -28,12 +30,16 @@ fn hide_expected_panics() {
     }));
 }
 
-/// Programs with failed operators, writes and several backwards are planned too.
-fn assert_advice_is_sound(report: &remat::Report) {
+/// Programs with failed operators, writes and several backwards are planned too. Returns whether
+/// there is any advice.
+fn assert_advice_is_sound(report: &remat::Report) -> bool {
     let advice = &json(report)["advice"];
-    let [floor, plain] =
-        ["floor_bytes", "plain_bytes"].map(|key| advice[key].as_u64().unwrap_or(0));
+    if advice.is_null() {
+        return false;
+    }
+    let [floor, plain] = ["floor_bytes", "plain_bytes"].map(|key| advice[key].as_u64().unwrap());
     assert!(floor <= plain + plain / 10 + 1, "{report}");
+    true
 }
 
 fn check(mix: Mix) {
@@ -47,6 +53,7 @@ fn check(mix: Mix) {
     let mut failures = Vec::new();
     for target in Target::all() {
         let (mut saving, mut profiled, mut errors) = (0, 0, 0);
+        let (mut advised, mut checked_for_leaks) = (0, 0);
         for seed in seeds() {
             let ending = RefCell::new(Ending::default());
             let run = |way| {
@@ -57,6 +64,7 @@ fn check(mix: Mix) {
             let is_sound = target.take_violations().is_empty();
             // Some programs make a cycle in autograd's graph, with or without regions.
             let frees_all = target.allocated() == before;
+            checked_for_leaks += usize::from(is_sound && frees_all);
             let actual = policies[seed as usize % 3].scope(|| {
                 if seed % 2 == 1 {
                     return run(Way::Checkpoint);
@@ -64,7 +72,7 @@ fn check(mix: Mix) {
                 let (actual, report) = remat::profile(|| run(Way::Checkpoint));
                 profiled += 1;
                 if seed % 6 == 0 {
-                    assert_advice_is_sound(&report);
+                    advised += u64::from(assert_advice_is_sound(&report));
                 }
                 saving +=
                     report.regions().iter().any(|row| row.recomputed_bytes + row.swapped_bytes > 0)
@@ -97,6 +105,8 @@ fn check(mix: Mix) {
         assert!(profiled < 50 || 3 * saving > profiled, "{saving} of {profiled} saved memory");
         let count = seeds().count();
         println!("{target:?}: {errors} of {count} programs ended in an error of remat's");
+        println!("{advised} had advice, and {checked_for_leaks} were checked for leaks");
+        assert!(count < 100 || advised > 0 && 2 * checked_for_leaks > count);
         assert!(mix != Mix::Hazards || count < 300 || (1..count / 4).contains(&errors));
     }
     assert!(failures.is_empty(), "{} failed:\n{}", failures.len(), failures.join("\n"));

@@ -60,6 +60,7 @@ fn assert_trains_like_the_cpu<Loss: Fn(&Tensor) -> Tensor>(
         }
         store.variables()
     });
+    assert!(!actual.is_empty());
     for (name, variable) in &actual {
         assert_eq!(sim::device_index(variable), Some(1), "{name}");
         assert!(host(variable).allclose(&expected[name], 0.0, tolerance, false), "{name}");
