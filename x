@@ -36,7 +36,7 @@ Usage: ./x COMMAND [ARGS]
   oldest [ARGS] The same as ./x tch 0.17
   rust-bert     Fine-tune rust-bert's GPT-2 with and without a budget; ARGS: a text file
   book          Build the guide into book/book/
-  package       Build both packages, and train a model in a new crate from them
+  package       Build the packages, and train a model in a new crate from them
   env           Print the export lines that plain cargo needs: eval "$(./x env)"
 USAGE
 }
@@ -85,7 +85,7 @@ case $command in
     set_up
     cargo fmt --manifest-path "$root/Cargo.toml" --all --check
     cargo fmt --manifest-path "$root/clients/rust-bert/Cargo.toml" --check
-    python3 "$root/scripts/import_cycles.py"
+    python3 "$root/scripts/import_cycles.py" "$root"/{runtime,plan,syntax}/src
     in_workspace clippy --all-targets -- -D warnings
     RUSTDOCFLAGS="-D warnings" in_workspace doc --no-deps --lib
     ;;

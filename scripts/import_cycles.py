@@ -1,9 +1,10 @@
-"""Fails if files of the runtime import each other in a circle. A re-export is no import."""
+"""Fails if files or folders of a crate import each other in a circle. A re-export is no import."""
 
 import re
 import sys
 from collections.abc import Iterator
 from graphlib import CycleError, TopologicalSorter
+from os.path import commonprefix
 from pathlib import Path
 
 Name = tuple[str, ...]
@@ -56,12 +57,26 @@ class Crate:
         return {home for home in map(self.home, paths) if home is not None} - {module}
 
 
+def between_siblings(crate: Crate) -> dict[Name, set[Name]]:
+    """Each import, as one between two files or folders that lie in the same folder."""
+    graph: dict[Name, set[Name]] = {}
+    for module in crate.code:
+        for other in crate.imports(module):
+            depth = len(commonprefix([module, other])) + 1
+            graph.setdefault(module[:depth], set()).add(other[:depth])
+    return graph
+
+
 def main() -> None:
-    crate = Crate(Path(__file__).parent.parent / "runtime" / "src")
-    try:
-        TopologicalSorter({module: crate.imports(module) for module in crate.code}).prepare()
-    except CycleError as error:
-        sys.exit("import cycle: " + " <- ".join("::".join(name) for name in error.args[1]))
+    for folder in sys.argv[1:]:
+        crate = Crate(Path(folder))
+        files = {module: crate.imports(module) for module in crate.code}
+        try:
+            for graph in (files, between_siblings(crate)):
+                TopologicalSorter(graph).prepare()
+        except CycleError as error:
+            circle = " <- ".join("::".join(name) for name in error.args[1])
+            sys.exit(f"import cycle in {folder}: {circle}")
 
 
 if __name__ == "__main__":

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Packages both crates, then follows the guide's first chapter in a new crate outside the checkout.
+# Packages the crates, then follows the guide's first chapter in a new crate outside the checkout.
 set -euo pipefail
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
@@ -11,6 +11,7 @@ set_up
 export CARGO_TARGET_DIR=$cache/package/target
 scratch=$cache/package/scratch
 binary=$CARGO_TARGET_DIR/debug/newcomer
+parts=(remat-syntax remat-plan remat-macros)
 
 # Prints the Rust snippet of the first chapter that has this fence.
 snippet() {
@@ -27,10 +28,12 @@ write_manifest() {
   } >Cargo.toml
 }
 
-# Writes a manifest with these dependencies, in which remat-macros is the built package.
+# Writes a manifest with these dependencies, in which remat's parts are the built packages.
 use_packages() {
-  printf '%s\n' "$@" '' '[patch.crates-io]' 'remat-macros = { path = "../remat-macros" }' |
-    write_manifest
+  {
+    printf '%s\n' "$@" '' '[patch.crates-io]'
+    for name in "${parts[@]}"; do echo "$name = { path = \"../$name\" }"; done
+  } | write_manifest
 }
 
 train() {
@@ -46,9 +49,9 @@ keeps_cuda() {
 say "== Packaging"
 rm -rf "$scratch" "$CARGO_TARGET_DIR/package"
 # The new crate verifies the packages, without a second build of tch.
-cargo package --manifest-path "$root/Cargo.toml" --package remat-macros --package remat \
+cargo package --manifest-path "$root/Cargo.toml" "${parts[@]/#/--package=}" --package remat \
   --no-verify --allow-dirty
-for name in remat remat-macros; do
+for name in remat "${parts[@]}"; do
   mkdir -p "$scratch/$name"
   # A package's files all have one fixed date, which would hide changes from cargo.
   tar --extract --touch --strip-components 1 --directory "$scratch/$name" \

@@ -9,9 +9,6 @@ namespace remat {
 
 namespace {
 
-// So many tries are made although nothing has been freed: another user of the device may have let go.
-constexpr int kFutileTries = 2;
-
 class Snapshot {
  public:
   Snapshot(Retry retry, c10::ArrayRef<c10::IValue> arguments) {
@@ -63,15 +60,14 @@ void run_random(c10::ArrayRef<c10::IValue> arguments, c10::Device device, c10::f
 }
 
 // A copy between devices may have run out on its source's.
-Recovery make_room(const std::exception& error, c10::Device device, c10::ArrayRef<c10::IValue> arguments) {
-  const auto on = [&](c10::Device it) { return note_error(error), handlers.out_of_memory(Device::of(it)); };
-  Recovery recovery = on(device);
+std::array<Device, 2> devices_of(c10::Device device, c10::ArrayRef<c10::IValue> arguments) {
+  c10::Device source = device;
   for (const c10::IValue& argument : arguments) {
     for_each_tensor(argument, [&](const at::Tensor& tensor, int32_t) {
-      if (recovery == Recovery::kNothingFreed && !tensor.is_cpu() && tensor.device() != device) recovery = on(tensor.device());
+      if (!tensor.is_cpu() && tensor.device() != device) source = tensor.device();
     });
   }
-  return recovery;
+  return {Device::of(device), Device::of(source)};
 }
 
 }  // namespace
@@ -82,7 +78,7 @@ void run_with_retries(Retry retry, torch::jit::Stack& stack, size_t base, c10::D
   // A kernel may move its arguments off the stack.
   const c10::SmallVector<c10::IValue, 6> arguments(stack.begin() + base, stack.end());
   std::optional<Snapshot> snapshot;
-  for (int futile = 0;;) {
+  for (Tries tries;;) {
     try {
       if (snapshot) {
         snapshot->restore();
@@ -91,12 +87,13 @@ void run_with_retries(Retry retry, torch::jit::Stack& stack, size_t base, c10::D
       }
       return retry.is_random ? run_random(arguments, device, run) : run();
     } catch (std::exception& error) {
-      const Recovery recovery = make_room(error, device, arguments);
-      if (recovery == Recovery::kOtherError) throw;
-      if (recovery == Recovery::kNothingFreed && ++futile > kFutileTries) {
+      note_error(error);
+      const size_t length = last_error().size();
+      if (!handlers.out_of_memory(devices_of(device, arguments), tries)) {
+        if (last_error().size() <= length) throw;
         auto* own = dynamic_cast<c10::Error*>(&error);
-        TORCH_CHECK_WITH(OutOfMemoryError, own != nullptr, error.what(), "\n", last_error());
-        own->add_context(last_error());
+        TORCH_CHECK_WITH(OutOfMemoryError, own != nullptr, last_error());
+        own->add_context(last_error().substr(last_error().find("remat:", length)));
         throw;
       }
     }

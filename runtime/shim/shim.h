@@ -81,7 +81,10 @@ struct Invocation;
 struct Saved;
 struct Pass;
 
-enum class Recovery : uint8_t { kOtherError, kNothingFreed, kFreed };
+struct Tries {
+  uint32_t all = 0, futile = 0;
+};
+REMAT_LAYOUT(Tries, 8, futile, 4);
 
 // The way back into Rust. None of these unwinds; one that fails calls remat_set_error.
 struct Handlers {
@@ -94,8 +97,8 @@ struct Handlers {
   void (*before_write)(StorageImpl*, bool is_on_current_stream);
   void (*pass_begins)(uint64_t id, const Pass*);
   bool (*pass_ends)(uint64_t id);
-  // Reads the last error. If it frees nothing, it replaces that with what holds the memory.
-  Recovery (*out_of_memory)(Device);
+  // Reads the last error, and says whether to try again. If not, it may have added what holds the memory.
+  bool (*out_of_memory)(const std::array<Device, 2>&, Tries&);
 };
 REMAT_LAYOUT(Handlers, 80, out_of_memory, 72);
 inline Handlers handlers;

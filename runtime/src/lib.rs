@@ -39,14 +39,11 @@
 //! | reject overlapping regions when compiling | [`check_overlap`] |
 //! | see where memory went | [`profile`], with [`name_weights`] |
 
-// The guide's chapter on internals says what each module may know of the others.
-// Plain data and pure functions:
+// The guide's internals say what each module may know of the others.
+// Plain data:
 mod decision;
 mod error;
-mod graph;
-mod host_room;
 mod lock;
-mod plan;
 mod policy;
 mod selector;
 mod spec;
@@ -55,10 +52,12 @@ mod spec;
 mod sys;
 
 // The engine:
+mod budget;
 mod capture;
+mod check;
+mod frame;
+mod profile;
 mod replay;
-mod report;
-mod residency;
 mod swap;
 mod tape;
 
@@ -66,14 +65,11 @@ mod tape;
 #[allow(missing_docs, reason = "only the macros use these items")]
 mod attribute;
 mod blocks;
-mod check;
 mod chunks;
 mod loss;
 mod region;
+mod report;
 mod wrap;
-
-// Sizes, as users write and read them.
-use remat_syntax::size;
 
 pub use remat_macros::{check_overlap, checkpoint, exclude, region, swap};
 pub use tch;
@@ -84,8 +80,9 @@ pub use crate::decision::Decision;
 pub use crate::error::Error;
 pub use crate::loss::LinearCrossEntropy;
 pub use crate::policy::Policy;
-pub use crate::region::{Guard, Region, profile, tag};
-pub use crate::report::{GroupReport, RegionReport, Report, name_weights};
+pub use crate::profile::{GroupReport, RegionReport, name_weights};
+pub use crate::region::{Guard, Region, tag};
+pub use crate::report::{Report, profile};
 pub use crate::selector::{Selector, ValueInfo};
 pub use crate::wrap::{Wrap, WrapT};
 

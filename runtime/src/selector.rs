@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 use tch::Kind;
 
 use crate::error::Error;
-use crate::graph::{Family, Operator};
+use remat_plan::graph::{Family, Operator};
 
 /// Picks values by the operator that made them, or by their [`tag`](crate::tag).
 ///

@@ -1,7 +1,7 @@
 //! The rates that were measured on an H100 80GB with PCIe 5.
 
-use crate::graph::Rates;
-use crate::plan::Limits;
+use remat_plan::Limits;
+use remat_plan::graph::Rates;
 
 pub const MEMORY: f64 = 2923e9;
 pub const LINK_OUT: f64 = 52e9;

@@ -1,9 +1,11 @@
-//! Tells the planner what a step does, as the engine would, and hands its steps to the scorer.
+//! Plays a traced step through the planner, and hands its actions to the scorer.
+
+use std::sync::Arc;
+
+use remat_plan::{Action, Demand, Event, Limits, Plan, Player, Weights};
 
 use crate::card;
 use crate::file::{Line, Step};
-use crate::graph::{Graph, ScopeId, Table, Unneeded, ValueId};
-use crate::plan::{self, Demand, Event, Limits, Plan, Planner};
 use crate::recording::{Recording, Way};
 use crate::score::{Score, Scorer};
 
@@ -13,29 +15,31 @@ const CALLS_IN_FLIGHT: usize = 2;
 struct Driver<'a> {
     step: &'a Step,
     recording: &'a Recording,
-    graph: Graph,
-    planner: Planner,
+    player: Player<'a>,
     scorer: Scorer<'a>,
     /// With a swap on each block: the values that each has saved.
     blocks: Option<Vec<Vec<usize>>>,
 }
 
 pub fn budget(step: &Step, recording: &Recording, limits: Limits, plan: &Plan) -> Score {
-    let mut driver = Driver::new(step, recording, limits);
-    driver.planner.set_weights(Some(&plan.weights));
-    driver.run()
+    Driver::new(step, recording, limits, &plan.weights).run()
 }
 
 pub fn blocks(step: &Step, recording: &Recording, way: Way) -> Score {
-    let mut driver = Driver::new(step, recording, Limits::default());
+    let mut driver = Driver::new(step, recording, Limits::default(), &Arc::default());
     driver.blocks = (way == Way::Swap).then(Vec::new);
     driver.run()
 }
 
 impl<'a> Driver<'a> {
-    fn new(step: &'a Step, recording: &'a Recording, limits: Limits) -> Self {
-        let (graph, planner) = (recording.graph.clone(), Planner::new(limits));
-        Self { step, recording, graph, planner, scorer: Scorer::new(step), blocks: None }
+    fn new(
+        step: &'a Step,
+        recording: &'a Recording,
+        limits: Limits,
+        weights: &Arc<Weights>,
+    ) -> Self {
+        let player = Player::new(&recording.call, limits, weights);
+        Self { step, recording, player, scorer: Scorer::new(step), blocks: None }
     }
 
     fn run(mut self) -> Score {
@@ -45,53 +49,45 @@ impl<'a> Driver<'a> {
     }
 
     fn settle(&mut self) {
-        let Self { recording: Recording { numbers, lines, .. }, graph, scorer, .. } = self;
-        for step in self.planner.take_schedule().0 {
-            match step {
-                plan::Step::Hold(value) => scorer.hold(numbers[value], true),
-                plan::Step::Free(value) => scorer.hold(numbers[value], false),
-                plan::Step::Offload(value) => scorer.offload(numbers[value]),
-                plan::Step::Await(value) => scorer.finish_leaving(numbers[value]),
-                plan::Step::Prefetch(value) => scorer.prefetch(numbers[value]),
-                plan::Step::Fetch(value) => scorer.fetch(numbers[value]),
-                plan::Step::Run { op, consumes } => {
+        let Self { recording: Recording { numbers, lines, .. }, player, scorer, .. } = self;
+        for action in player.planner.take_schedule() {
+            match action {
+                Action::Hold(value) => scorer.hold(numbers[value], true),
+                Action::Free(value) => scorer.hold(numbers[value], false),
+                Action::Offload(value) => scorer.offload(numbers[value]),
+                Action::Await(value) => scorer.finish_leaving(numbers[value]),
+                Action::Prefetch(value) => scorer.prefetch(numbers[value]),
+                Action::Fetch(value) => scorer.fetch(numbers[value]),
+                Action::Run { op, consumes } => {
                     let Line::Op(line) = &self.step.forward[lines[op]] else { continue };
-                    let products = Vec::from_iter(graph.products(op).map(|value| numbers[value]));
+                    let products =
+                        Vec::from_iter(player.graph.products(op).map(|value| numbers[value]));
                     scorer.rerun(line, consumes.map(|value| numbers[value]), &products);
                 }
-                plan::Step::Keep(..) | plan::Step::Copy(_) | plan::Step::Stash(_) => {}
+                Action::Keep(..) | Action::Copy(_) | Action::Stash(_) => {}
             }
         }
     }
 
     fn forward(&mut self) {
-        let Recording { trace, events_until, numbers, .. } = self.recording;
+        let Recording { call, events_until, numbers, .. } = self.recording;
         let (mut next, mut is_in_block) = (0, false);
         for (line, &until) in self.step.forward.iter().zip(events_until) {
-            let mut events = &trace.events[std::mem::replace(&mut next, until)..until];
-            if let [Event::Begin(step), rest @ ..] = events {
-                let step = trace.steps[*step];
-                self.planner.before_operator(&self.graph, step.result_bytes + step.workspace);
+            let mut events = &call.trace.events[std::mem::replace(&mut next, until)..until];
+            if let [begin @ Event::Begin(_), rest @ ..] = events {
+                self.player.forward(*begin);
                 self.settle();
                 events = rest;
             }
             self.scorer.take(line);
             for &event in events {
-                match event {
-                    Event::Arrive(value) => {
-                        if self.graph[value].producer.is_none() && self.graph[value].is_needed() {
-                            self.scorer.hold(numbers[value], true);
-                        }
-                        self.planner.made(&self.graph, value);
-                    }
-                    Event::LetGo(value, retention) if self.planner.limits.budget.is_some() => {
-                        self.planner.let_go(&self.graph, value, retention);
-                    }
-                    Event::End(step) => {
-                        self.planner.after_operator(&self.graph, &trace.steps[step])
-                    }
-                    _ => {}
+                if let Event::Arrive(value) = event
+                    && call.graph[value].producer.is_none()
+                    && call.graph[value].is_needed()
+                {
+                    self.scorer.hold(numbers[value], true);
                 }
+                self.player.forward(event);
             }
             self.settle();
             is_in_block =
@@ -112,9 +108,9 @@ impl<'a> Driver<'a> {
             }
             Line::Save(value) if is_in_block && self.step.bytes(value) >= card::MIN_SIZE => {
                 let is_saved =
-                    self.recording.ids[value].is_some_and(|id| self.graph[id].is_needed());
+                    self.recording.ids[value].is_some_and(|id| self.player.graph[id].is_needed());
                 if is_saved && !blocks.iter().rev().take(2).any(|block| block.contains(&value)) {
-                    blocks.last_mut().into_iter().for_each(|block| block.push(value));
+                    blocks.last_mut().expect("a block has been entered").push(value);
                 }
             }
             _ => {}
@@ -134,18 +130,14 @@ impl<'a> Driver<'a> {
     }
 
     fn backward(&mut self) {
-        let Recording { trace, reserves, ids, numbers, steps_of_nodes, .. } = self.recording;
-        self.planner.begin_backward(&self.graph, 0, reserves.at(u64::MAX));
+        let Recording { call, ids, numbers, kernels_of_nodes, .. } = self.recording;
+        self.player.begin_backward();
         self.settle();
-        let mut loads_left = Table::<ValueId, u32>::default();
-        trace.saves.iter().for_each(|&(_, value)| *loads_left.entry(value) += 1);
-        let nodes = self.step.nodes().zip(steps_of_nodes).zip(reserves.0.iter().rev());
+        let nodes = self.step.nodes().zip(kernels_of_nodes).zip(call.reserves.0.iter().rev());
         for (((loads, lines), &sequence), &(node, reserve)) in nodes {
             let values = Vec::from_iter(loads.iter().filter_map(|&value| ids[value]));
             for &value in &values {
-                let demand = Demand { value, scope: ScopeId::ROOT, node, sequence };
-                self.planner.ask(&self.graph, demand, reserve);
-                self.planner.provide(&self.graph, demand, reserve, &mut |_| None);
+                self.player.load(Demand { sequence, ..Demand::new(value, node, reserve) });
                 self.settle();
                 self.swap_in(numbers[value]);
             }
@@ -155,22 +147,9 @@ impl<'a> Driver<'a> {
             let (during, after) =
                 lines.split_at(lines.iter().rposition(reads).map_or(0, |last| last + 1));
             during.iter().for_each(|line| self.scorer.take(line));
-            let mut unneeded = Vec::new();
-            for value in values {
-                loads_left[value] -= 1;
-                if loads_left[value] == 0 {
-                    self.graph.unsave(value, |what| {
-                        if let Unneeded::Value(value) = what {
-                            unneeded.push(value);
-                        }
-                    });
-                }
-            }
-            for value in unneeded {
+            for value in self.player.end_node(node, values.into_iter()) {
                 self.scorer.hold(numbers[value], false);
-                self.planner.forget(&self.graph, value);
             }
-            self.planner.end_node(&self.graph, node);
             self.settle();
             after.iter().for_each(|line| self.scorer.take(line));
         }

@@ -1,14 +1,5 @@
 //! `./x bench trace`: plans a step that was traced on a GPU, and scores the plan by the trace's times.
 
-// The planner is private to remat, and depends on nothing else there.
-#[path = "../../runtime/src"]
-#[allow(dead_code, unused_imports)]
-mod engine {
-    pub mod decision;
-    pub mod graph;
-    pub mod lock;
-    pub mod plan;
-}
 mod card;
 mod drive;
 mod file;
@@ -20,7 +11,6 @@ use std::time::Instant;
 
 use anyhow::{Result, ensure};
 use clap::{ArgGroup, Parser};
-use engine::{decision, graph, lock, plan};
 use remat_syntax::size;
 
 use crate::recording::{Recording, Way};
@@ -56,7 +46,7 @@ fn main() -> Result<()> {
             let recording = Recording::new(&step, None);
             let limits = card::limits((plain.peak as f64 * share) as u64, options.swap);
             let started = Instant::now();
-            let plan = (!options.first).then(|| plan::choose(&recording.call(), limits));
+            let plan = (!options.first).then(|| remat_plan::choose(&recording.call, limits));
             println!("planned in {:.0} ms", started.elapsed().as_secs_f64() * 1e3);
             drive::budget(&step, &recording, limits, &plan.unwrap_or_default())
         }

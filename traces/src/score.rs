@@ -1,6 +1,6 @@
-//! Plays a step with a schedule's steps in it, by the trace's own times and the link's measured rate.
+//! Plays a step with a schedule's actions in it, by the trace's own times and the link's measured rate.
 //!
-//! It takes nothing from the planner but those steps, and checks that each value is there when read.
+//! It takes nothing from the planner but those actions, and checks that each value is there when read.
 
 use crate::card;
 use crate::file::{Line, Op, Step};
@@ -49,7 +49,9 @@ impl<'a> Memory<'a> {
                 for &(value, ..) in
                     op.outputs.iter().filter(|out| op.inputs.iter().all(|it| it.0 != out.0))
                 {
-                    self.step.values[value].overwrites.into_iter().for_each(|old| self.clear(old));
+                    if let Some(old) = self.step.values[value].overwrites {
+                        self.clear(old);
+                    }
                     self.set(value, PROGRAM, true);
                 }
                 self.peak = self.peak.max(self.now + op.workspace);
@@ -138,7 +140,9 @@ impl<'a> Scorer<'a> {
     /// Runs an operator again, and holds the `products`. It may write over the value `consumes`.
     pub fn rerun(&mut self, op: &Op, consumes: Option<usize>, products: &[usize]) {
         op.inputs.iter().for_each(|input| self.check(input.0));
-        consumes.into_iter().for_each(|old| self.hold(old, false));
+        if let Some(old) = consumes {
+            self.hold(old, false);
+        }
         let step = self.memory.step;
         let results: u64 = op.outputs.iter().map(|output| step.bytes(output.0)).sum();
         self.memory.peak = self.memory.peak.max(self.memory.now + results + op.workspace);

@@ -1,15 +1,16 @@
 //! The end of a tape: lets go of what only forward needed, and offers the rest to its group.
 
-use super::{review, steps, writes};
-use crate::graph::{ScopeId, ValueId};
-use crate::plan::{Place, Verdict};
-use crate::region::frame::{self, Frame, Undecided};
-use crate::region::{decide, tags};
+use super::{budgeted, writes};
+use crate::frame::{self, Frame, Undecided};
+use crate::frame::{decide, tags};
+use crate::profile::Change;
 use crate::replay;
 use crate::selector::ValueInfo;
 use crate::spec::Mode;
 use crate::sys::{self, Failure};
 use crate::tape::{State, Tape};
+use remat_plan::Verdict;
+use remat_plan::graph::{ScopeId, ValueId};
 
 /// Asks `keep` and `decide` about the results that have waited for a chance to be tagged.
 pub(crate) fn settle_verdicts(frame: &Frame) -> Result<(), Failure> {
@@ -22,7 +23,7 @@ pub(crate) fn settle_verdicts(frame: &Frame) -> Result<(), Failure> {
         let verdict = decide::judge(&frame.choosers, &info)?;
         let mut locked = tape.lock();
         let state = &mut *locked;
-        let current = state.slots[state.notes[value].slot].current;
+        let current = state.slot(value).current;
         state.notes[current].verdict = Some(verdict);
         state.planner.constrain(&state.graph, current, verdict);
         replay::settle(&mut locked);
@@ -33,22 +34,22 @@ pub(crate) fn settle_verdicts(frame: &Frame) -> Result<(), Failure> {
 /// Fails only if a `decide` callback panics. The values that are left then stay.
 pub(crate) fn close(tape: &Tape) -> Result<(), Failure> {
     let mut state = tape.lock();
-    steps::poll(&mut state, true);
+    budgeted::poll(&mut state, true);
     state.end_forward();
-    review::end_forward(&mut state);
-    if state.root().account.is_some() {
+    budgeted::end_forward(&mut state);
+    if state.root().account.is_profiled() {
         for value in state.graph.values() {
-            state.residency.charge(value).inspect(|charge| charge.confirm());
-            if state.residency.place(value) == Place::Absent {
-                state.note_dropped(value);
+            if let Some(charge) = state.places.charge(value) {
+                charge.emit(Change::Confirmed);
             }
+            state.note_dropped(value);
         }
     }
     writes::weigh(&mut state, None);
     let Some(route) = state.route.clone() else { return Ok(()) };
     for (value, verdict, info) in candidates(&state, !route.filters.is_empty()) {
         if state.unlocked(|| decide::is_swapped(&route, verdict, info.as_ref()))?
-            && let Some(bytes) = state.residency.resident(value).map(sys::Storage::bytes)
+            && let Some(bytes) = state.places.resident(value).map(sys::Storage::bytes)
         {
             state.planner.offer_to_group(value, bytes);
             replay::settle(&mut state);
@@ -61,7 +62,7 @@ pub(crate) fn close(tape: &Tape) -> Result<(), Failure> {
 fn candidates(state: &State, asks: bool) -> Vec<(ValueId, Option<Verdict>, Option<ValueInfo>)> {
     let held = state.graph.values().filter(|&value| state.graph[value].producer.is_none());
     let candidates = held.filter_map(|value| {
-        let (note, storage) = (&state.notes[value], state.residency.resident(value)?);
+        let (note, storage) = (&state.notes[value], state.places.resident(value)?);
         let slot = &state.slots[note.slot];
         let tagged = |info: &ValueInfo| ValueInfo {
             tags: tags::of(slot.id().unwrap_or(storage.id())),
@@ -86,7 +87,7 @@ pub(super) fn is_spent(state: &State, frame: &Frame) -> bool {
 pub(super) fn renew(frame: &Frame, old: &Tape) -> Result<(), Failure> {
     let (root, limits, route, verify) = {
         let old = old.lock();
-        (old.root().clone(), old.planner.limits, old.route.clone(), old.verify)
+        (old.root().clone(), old.planner.evictor.limits(), old.route.clone(), old.verify)
     };
     let new = State::new_tape(root, limits, route, verify);
     let frames =

@@ -1,13 +1,13 @@
 //! Connects the engine to libtorch.
 
 use super::writes::{self, Writer};
-use super::{cuda_graphs, record, review, saved, whole_step};
-use crate::region::frame;
-use crate::report::Session;
+use super::{budgeted, cuda_graphs, record, saved, whole_step};
+use crate::frame;
+use crate::profile::{Event, Session};
 use crate::sys::{
-    self, Device, Failure, Invocation, Pass, Placed, Relief, Saved, Storage, Unpacking,
+    self, Device, Failure, Invocation, Pass, Placed, Saved, Storage, Tries, Unpacking,
 };
-use crate::{check, replay, swap};
+use crate::{budget, check, replay, swap};
 
 struct Engine;
 
@@ -25,7 +25,7 @@ impl sys::Hooks for Engine {
     fn wants_saved() -> bool {
         let is_wanted = saved::is_wanted() && !cuda_graphs::is_capturing();
         if !is_wanted {
-            Session::note_plain_save();
+            Session::tell_current(Event::SavedPlainly);
         }
         is_wanted
     }
@@ -48,7 +48,7 @@ impl sys::Hooks for Engine {
             whole_step::pass_begins(id);
         }
         check::begin_pass(id);
-        review::begin_pass(pass);
+        budgeted::begin_pass(pass);
         swap::pass_begins(id, pass);
     }
 
@@ -56,19 +56,19 @@ impl sys::Hooks for Engine {
         replay::end_pass(id);
         swap::pass_ends(id);
         // The budget that would have had this tried again has usually gone by now, and freed its memory.
-        let settle = || replay::with_room(None, || check::settle(id));
+        let settle = || budget::with_room(&[], || check::settle(id));
         let checked =
-            settle().or_else(|it| if sys::is_out_of_memory(&it) { settle() } else { Err(it) });
+            settle().or_else(|it| if it.shortage().is_some() { settle() } else { Err(it) });
         check::end_pass(id);
-        Session::note_end_of_backward();
-        review::end_pass();
+        Session::tell_current(Event::BackwardEnded);
+        budgeted::end_pass();
         frame::stop_idle_recorder();
         whole_step::pass_ends(id);
         checked
     }
 
-    fn relieve(cause: &str, device: Device) -> Relief {
-        replay::relieve(cause, Some(device))
+    fn after_failure(cause: Failure, devices: &[Device], tries: &mut Tries) -> Result<(), Failure> {
+        budget::after_failure(cause, devices, tries)
     }
 }
 

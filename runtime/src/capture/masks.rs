@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
-use crate::graph::reason::{self, Reason};
-use crate::graph::{Operator, Trait, elements};
-use crate::region::frame::Frame;
+use crate::frame::Frame;
+use crate::profile::Change;
 use crate::sys::{Invocation, Mask, Outcome};
 use crate::tape::{Recipe, State, describe};
+use remat_plan::graph::Reason;
+use remat_plan::graph::{Operator, Trait, elements};
 
 /// About the size of the CPU generator's state, which a replay would need instead.
 const GENERATOR_BYTES: u64 = 2500;
@@ -20,12 +21,12 @@ pub(super) fn bits_bytes(invocation: &Invocation<'_>) -> Option<u64> {
 
 /// A full checkpoint asks for the least memory, so it takes only bits that cost none.
 pub(super) fn affords_bits(state: &State, bytes: u64, frame: &Frame) -> bool {
-    match state.planner.can_set_aside(bytes) {
-        Some(has_room) => has_room,
-        // Bits would stay on the device, where a group is to leave nothing that grows with depth.
-        None if state.route.as_ref().is_some_and(|route| route.takes_all) => false,
-        None => bytes <= GENERATOR_BYTES || !frame.choosers.is_empty(),
+    if state.budget.is_some() {
+        return state.planner.evictor.can_set_aside(bytes);
     }
+    // Bits would stay on the device, where a group is to leave nothing that grows with depth.
+    let is_swapped = state.route.as_ref().is_some_and(|route| route.takes_all);
+    !is_swapped && (bytes <= GENERATOR_BYTES || !frame.choosers.is_empty())
 }
 
 pub(super) fn pack_bits(
@@ -35,11 +36,13 @@ pub(super) fn pack_bits(
 ) -> Result<Recipe, Reason> {
     outcome.input(0, |facts| {
         let mask = facts.storage().and_then(|drawn| Mask::pack(&drawn, facts.item_bytes()).ok());
-        let mask = mask.ok_or(reason::NO_ROOM_FOR_BITS)?;
-        let charge = frame.region.account.as_ref().and_then(|account| {
-            account.keep(&mask.bits, Some(Arc::new(describe(facts, Some(operator)))), reason::BITS)
-        });
-        charge.iter().for_each(|charge| charge.confirm());
+        let mask = mask.ok_or(Reason::NoRoomForBits)?;
+        let info = Arc::new(describe(facts, Some(operator)));
+        let charge = frame
+            .region
+            .account
+            .keep(&mask.bits, Some(info), Reason::Bits)
+            .inspect(|charge| charge.emit(Change::Confirmed));
         Ok(Recipe::Bits(Arc::new((mask, charge))))
     })
 }

@@ -2,19 +2,20 @@
 
 use smallvec::SmallVec;
 
+use super::observer::Observer;
 use super::results::{self, Begun};
-use super::witness::Witness;
 use super::writes::{self, Writer};
-use super::{close, masks, steps};
+use super::{budgeted, close, masks};
+use crate::budget;
 use crate::check::{self, Rigour, choices_have_differed};
-use crate::graph::reason::{self, Reason};
-use crate::graph::{Family, Footprint, Trait, ValueId, elements};
-use crate::region::decide;
-use crate::region::frame::{self, Frame};
-use crate::report::Session;
+use crate::frame::decide;
+use crate::frame::{self, Frame};
+use crate::profile::Session;
 use crate::spec::Mode;
 use crate::sys::{self, Failure, Invocation, Storage, TensorFacts, with_storages};
-use crate::tape::{Locked, Recorded, SlotId, budgets};
+use crate::tape::{Locked, Recorded, SlotId};
+use remat_plan::graph::Reason;
+use remat_plan::graph::{Family, Footprint, Trait, ValueId, elements};
 
 /// A choice among no more bytes than this is held: that costs less than sorting them again.
 const SMALL_CHOICE_BYTES: u64 = 4096;
@@ -23,18 +24,17 @@ const MOST_RESTORED_BYTES: u64 = 64 << 10;
 
 pub(super) fn record(mut invocation: Invocation<'_>) -> Result<(), Failure> {
     let operator = invocation.operator();
-    let written = operator.written(|argument| invocation.number(argument));
+    let written = invocation.written();
     if let Some(session) = Session::of_operator() {
-        let is_random = operator.is_random(|argument| invocation.number(argument));
-        let may_rerun =
-            is_usual(&invocation, written) && own_refusal(&invocation, is_random).is_none();
-        invocation.show_to(Box::new(Witness::new(session, &invocation, may_rerun)));
+        let may_rerun = is_usual(&invocation, written)
+            && own_refusal(&invocation, invocation.is_random()).is_none();
+        invocation.show_to(Box::new(Observer::new(session, &invocation, may_rerun)));
     }
     // A profile must see the copies that the step makes without it.
     if !frame::records_only_for_profile() {
         writes::spare_tapes(&mut invocation, written);
     }
-    if budgets::any() {
+    if budget::any() {
         invocation.run_under_budget(written, may_retry(&invocation, written));
     }
     // The engine's threads inherit the recorder from a backward inside a region, but no frame.
@@ -71,17 +71,13 @@ pub(super) fn record(mut invocation: Invocation<'_>) -> Result<(), Failure> {
     }
     close::settle_verdicts(&frame)?;
 
-    let is_random = operator.is_random(|argument| invocation.number(argument));
+    let is_random = invocation.is_random();
     let refusal = refusal(&invocation, &frame, is_usual, is_random);
     let mut state = tape.lock();
-    if let Some(usage) = state.usage.as_mut().filter(|usage| usage.is_resting) {
-        // An optimiser's step makes nothing that backward could need.
-        usage.is_resting = !sys::grad_is_enabled();
-        if usage.is_resting {
-            drop(state);
-            invocation.run();
-            return Ok(());
-        }
+    if state.budget.as_mut().is_some_and(|budget| budget.is_resting()) {
+        drop(state);
+        invocation.run();
+        return Ok(());
     }
     if close::is_spent(&state, &frame) {
         drop(state);
@@ -92,7 +88,7 @@ pub(super) fn record(mut invocation: Invocation<'_>) -> Result<(), Failure> {
     if state.slots.take_news_of_freeing() {
         keep_live_values(&mut state);
     }
-    steps::before_operator(&mut state, &invocation, frame.scope());
+    budgeted::before_operator(&mut state, &invocation, frame.scope());
     match refusal.map_or_else(|| begin(&mut state, &invocation, &frame, written, is_random), Err) {
         Ok(begun) => {
             let watcher = (!targets.is_empty()).then(|| state.slots.watcher().clone());
@@ -118,14 +114,14 @@ pub(super) fn record(mut invocation: Invocation<'_>) -> Result<(), Failure> {
 /// The program has freed an input's memory, as FSDP does after each layer. It will be back only while
 /// backward is in that layer, so no later layer's replay may reach into this one.
 fn keep_live_values(state: &mut Locked) {
-    steps::poll(state, true);
-    for slot in state.slots.alive.clone() {
+    budgeted::poll(state, true);
+    for slot in state.open_slots() {
         let value = state.slots[slot].current;
         let is_intact = |storage: &Storage| !state.is_resized(value, storage);
         if let Some(storage) =
             state.original(value).filter(is_intact).filter(|_| state.slots[slot].is_live)
         {
-            state.keep(value, &storage, reason::INPUT_FREED);
+            state.keep(value, &storage, Reason::InputFreed);
         }
     }
 }
@@ -153,12 +149,12 @@ fn refusal(
     is_random: bool,
 ) -> Option<Reason> {
     match frame.region.spec.mode {
-        Mode::Swap => Some(reason::SAVED),
-        Mode::Exclude => Some(reason::EXCLUDED),
-        _ if !is_usual => Some(reason::UNUSUAL),
-        _ if decide::keeps(&frame.choosers, invocation.operator()) => Some(reason::SELECTED),
+        Mode::Swap => Some(Reason::Saved),
+        Mode::Exclude => Some(Reason::Excluded),
+        _ if !is_usual => Some(Reason::Unusual),
+        _ if decide::keeps(&frame.choosers, invocation.operator()) => Some(Reason::Selected),
         _ if check::has_failed(invocation.operator(), invocation.device(), &frame.region.spec) => {
-            Some(reason::FAILED_CHECK)
+            Some(Reason::FailedCheck)
         }
         _ => own_refusal(invocation, is_random),
     }
@@ -170,12 +166,12 @@ fn own_refusal(invocation: &Invocation<'_>, is_random: bool) -> Option<Reason> {
     match () {
         _ if operator.refusal.is_some() => operator.refusal,
         // Other threads share the default generator, so it is never rewound.
-        _ if is_random && !invocation.takes_a_generator() => Some(reason::SHARED_GENERATOR),
-        _ if may_vary(invocation) => Some(reason::VARIES),
+        _ if is_random && !invocation.takes_a_generator() => Some(Reason::SharedGenerator),
+        _ if may_vary(invocation) => Some(Reason::Varies),
         _ if operator.is(Trait::Chooses)
             && inputs.iter().all(|facts| facts.bytes() <= SMALL_CHOICE_BYTES) =>
         {
-            Some(reason::SMALL_CHOICE)
+            Some(Reason::SmallChoice)
         }
         _ => None,
     }
@@ -226,7 +222,7 @@ fn begin(
     if !operator.makes_tensors
         && (writes.is_empty() || writes.iter().any(|&(_, old)| state.graph[old].producer.is_none()))
     {
-        return Err(reason::WRITES);
+        return Err(Reason::Writes);
     }
 
     let op = state.graph.add_op(&values, scope, invocation.sequence());
@@ -267,12 +263,12 @@ fn begin(
         }
         inputs[index].1 = state.slots[slot].current;
     }
-    let is_transposed = operator.is_transposed(|argument| invocation.number(argument));
+    let is_transposed = invocation.is_transposed();
     let bits_bytes = masks::bits_bytes(invocation);
     let keeps_bits = bits_bytes.is_some_and(|bytes| masks::affords_bits(state, bytes, frame));
     let rigour = match () {
         () if state.verify => Rigour::Full,
-        () if state.usage.is_some() && !state.planner.is_tight() => Rigour::Light,
+        () if state.budget.is_some() && !state.planner.evictor.progress().is_tight => Rigour::Light,
         () => Rigour::Usual,
     };
     Ok(Begun {

@@ -5,15 +5,17 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use super::masks::pack_bits;
-use super::work::Work;
-use super::{steps, writes};
+
+use super::{budgeted, writes};
 use crate::check::{Check, Operands, Rigour};
-use crate::graph::reason::{self, Reason};
-use crate::graph::{OpId, Operator, Trait, ValueId};
-use crate::region::decide;
-use crate::region::frame::{Frame, Undecided};
-use crate::sys::{Invocation, Outcome, Storage, StorageId, TensorFacts, Thread, with_storages};
+use crate::frame::decide;
+use crate::frame::{Frame, Undecided};
+use crate::sys::{
+    Invocation, Outcome, Storage, StorageId, TensorFacts, Thread, Work, with_storages,
+};
 use crate::tape::{Locked, Note, Recipe, SlotId, State, describe};
+use remat_plan::graph::Reason;
+use remat_plan::graph::{OpId, Operator, Trait, ValueId};
 
 /// An operator that is on the tape, but has not run.
 pub(super) struct Begun {
@@ -70,7 +72,7 @@ pub(super) fn run<'a>(invocation: Invocation<'a>, begun: &Begun, frame: &Frame) 
         .try_for_each(|(_, storage)| storage.clear())
         .and_then(|()| Check::new((operator, &call), &outcome, operands, begun.rigour));
     drop(cleared);
-    Some((outcome, check.map(|check| Recipe::Call(call, check)).or(Err(reason::UNCHECKED))))
+    Some((outcome, check.map(|check| Recipe::Call(call, check)).or(Err(Reason::Unchecked))))
 }
 
 pub(super) fn finish(
@@ -95,9 +97,13 @@ pub(super) fn finish(
             state.calls[op].recipe = Some((recipe, outcome.stream()));
             add_results(state, begun, outcome, frame);
             state.calls[op].flops = work.flops;
-            begun.bits_bytes.into_iter().for_each(|bytes| {
-                steps::note_draw(state, (op, operator), work, bytes, begun.keeps_bits)
-            });
+            if let Some((bytes, (budget, graph, evictor))) = begun.bits_bytes.zip(state.budgeted())
+            {
+                budget.note_draw((op, operator), work, bytes);
+                if begun.keeps_bits {
+                    evictor.set_aside(graph, bytes);
+                }
+            }
         }
         (outcome, recipe) => {
             for target in targets {
@@ -112,7 +118,7 @@ pub(super) fn finish(
             }
         }
     }
-    steps::after_operator(locked, operator, Some(op), work);
+    budgeted::after_operator(locked, (Some(op), operator), work);
     locked.edit(|graph, unneeded| graph.release_op(op, unneeded));
     locked.sweep();
 }
@@ -124,14 +130,14 @@ pub(super) fn finish_unrecorded(
     outcome: Option<Outcome<'_>>,
     targets: &[Storage],
 ) {
-    if state.describes || state.usage.is_some() || reason::is_forced(reason) {
-        outcome
-            .iter()
-            .for_each(|outcome| add_unrecorded_results(state, outcome, (operator, reason), frame));
+    if state.describes || state.budget.is_some() || reason.is_forced() {
+        if let Some(outcome) = &outcome {
+            add_unrecorded_results(state, outcome, (operator, reason), frame);
+        }
         targets.iter().for_each(|target| note_writer(state, target, operator, Some(reason)));
         let work = outcome
             .map_or_else(Work::default, |outcome| work(state, operator, &outcome, false, false));
-        steps::after_operator(state, operator, None, work);
+        budgeted::after_operator(state, (None, operator), work);
     }
     state.sweep();
 }
@@ -148,18 +154,18 @@ fn obstacle(state: &mut State, begun: &Begun, outcome: &Outcome<'_>) -> Option<R
         facts.device().is_cpu() && state.calls[begun.op].operator.is(Trait::HasScratchResults)
     };
     if begun.inputs.iter().any(|&(slot, value)| state.slots[slot].current != value) {
-        Some(reason::POINTER)
+        Some(Reason::Pointer)
     } else if outcome.outputs().iter().any(|facts| facts.storage().is_none())
         || begun.writes.iter().any(has_moved)
     {
-        Some(reason::UNUSUAL)
+        Some(Reason::Unusual)
     } else if begun.writes.iter().any(|&(index, _)| outcome.input(index, is_remote))
         || outcome.outputs().iter().any(|facts| is_remote(facts) && !is_scratch(facts))
         || outcome.has_input_on_another_accelerator()
     {
-        Some(reason::OTHER_DEVICE)
+        Some(Reason::OtherDevice)
     } else if !state.streams.accept(stream) {
-        Some(reason::OTHER_STREAM)
+        Some(Reason::OtherStream)
     } else {
         None
     }
@@ -187,14 +193,14 @@ fn add_results(state: &mut State, begun: &Begun, outcome: &Outcome<'_>, frame: &
             else {
                 return;
             };
-            let Note { slot, ref info, has_undefined_bytes, entry, .. } = state.notes[old];
+            let Note { slot, has_undefined_bytes, entry, .. } = state.notes[old];
             let is_filled =
                 operator.is(Trait::Overwrites) && facts.bytes() == facts.storage_bytes();
             let has_undefined_bytes = (has_undefined_bytes && !is_filled)
                 || begun.reads_undefined_bytes
                 || operator.is(Trait::LeavesGaps);
             let note =
-                Note { slot, has_undefined_bytes, entry, ..Note::new(frame.scope(), info.clone()) };
+                Note { has_undefined_bytes, entry, ..state.notes[old].successor(frame.scope()) };
             let new = add(state, (facts, &storage), Some(old), note);
             state.succeed(slot, new, &storage);
             note_writer(state, &storage, operator, None);
@@ -207,9 +213,15 @@ fn add_results(state: &mut State, begun: &Begun, outcome: &Outcome<'_>, frame: &
                 || facts.bytes() < facts.storage_bytes())
                 && facts.storage_bytes() > 0
                 && !begun.clears(operator);
-            let entry = frame.region.account.as_ref().and_then(|it| it.entry_of(storage.id()));
-            let note =
-                Note { result, has_undefined_bytes, entry, ..Note::new(frame.scope(), info) };
+            let entry = frame.region.account.entry_of(storage.id());
+            let note = Note {
+                result,
+                has_undefined_bytes,
+                entry,
+                info,
+                scope: frame.scope(),
+                ..Note::default()
+            };
             let value = add(state, (facts, &storage), None, note);
             let slot = state.add_slot(&storage, value);
             state.slots.watch(slot, &storage);
@@ -228,7 +240,7 @@ fn add_unrecorded_results(
         if is_new(state, storage.id(), outcome) {
             let slot =
                 state.add_unrecorded((facts, &storage), Some(operator), reason, frame.scope());
-            state.has_forced_values |= reason::is_forced(reason);
+            state.has_forced_values |= reason.is_forced();
             state.admit(slot, &storage);
         }
     }
@@ -248,7 +260,7 @@ fn note_writer(
     {
         Arc::make_mut(info).operator = Some(writer);
     }
-    note.reason = why.filter(|_| note.reason == reason::POINTER).unwrap_or(note.reason);
+    note.reason = why.filter(|_| note.reason == Reason::Pointer).unwrap_or(note.reason);
 }
 
 /// What an operator has done, if a budget or a report will ask.
@@ -259,7 +271,7 @@ fn work(
     is_transposed: bool,
     is_random: bool,
 ) -> Work {
-    if state.usage.is_none() && !state.describes {
+    if state.budget.is_none() && !state.describes {
         return Work::default();
     }
     Work::of(operator, outcome, is_transposed, is_random)

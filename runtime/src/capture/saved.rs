@@ -3,16 +3,16 @@
 use std::cell::Cell;
 use std::sync::Arc;
 
-use super::{close, review, steps, writes};
+use super::{budgeted, close, writes};
 use crate::error::backward_failed;
-use crate::graph::{Footprint, ScopeId, reason};
-use crate::plan::{Demand, Place};
-use crate::region::frame;
-use crate::replay;
-use crate::report::Event;
-use crate::residency::Source;
+use crate::frame;
+use crate::profile::Event;
 use crate::sys::{self, Failure, Placed, Saved, Storage, Thread, Unpacking};
+use crate::tape::Source;
 use crate::tape::{Locked, SlotId, State, Tape, tape_of, watch};
+use crate::{budget, replay};
+use remat_plan::graph::{Footprint, Reason, ScopeId};
+use remat_plan::{Demand, Place, Reserve};
 
 const CHANGED: &str = "one of the variables needed for gradient computation has been modified by an inplace operation";
 
@@ -59,20 +59,21 @@ pub(super) fn pack(saved: &Saved) -> Result<Pack, Failure> {
         let state = &mut *locked;
         let value = state.slots[slot].current;
         if !state.streams.accept(saved.stream()) {
-            state.keep(value, &storage, reason::OTHER_STREAM);
+            state.keep(value, &storage, Reason::OtherStream);
             state.slots[slot].is_stray = true;
         }
         add_pack(state, slot, scope);
-        state.root().account.iter().for_each(|it| it.emit(Event::Packed(storage.id(), sequence)));
+        state.root().account.emit(Event::Packed(storage.id(), sequence));
         state.notes[value].add_reader(facts);
         if saved.may_read_storage() {
             state.notes[value].footprint = Footprint::Whole;
         }
         state.hold(value, &storage);
         let savers = &mut state.slots[slot].savers;
-        (*savers, state.last_saver) = (sequence.min(*savers.start())..=sequence, sequence);
-        if let Some(usage) = &mut state.usage {
-            usage.saves.push((sequence.saturating_sub(state.first_sequence), slot));
+        *savers = Some(savers.as_ref().map_or(sequence, |it| sequence.min(*it.start()))..=sequence);
+        state.last_saver = sequence;
+        if let Some(budget) = &mut state.budget {
+            budget.note_save(sequence, value);
         }
         slot
     });
@@ -113,7 +114,7 @@ impl Pack {
                 let result = pack.slot.filter(|_| !is_changed).ok_or_else(|| CHANGED.into());
                 result.and_then(|slot| pack.fetch(slot, unpacking)).map_err(|cause| {
                     let spec = pack.tape.lock().scopes[pack.scope].spec.clone();
-                    backward_failed(spec, &cause)
+                    cause.explain(|cause| backward_failed(spec, cause))
                 })
             }
         }
@@ -130,7 +131,7 @@ impl Taped {
             return Ok(present.clone().into());
         }
         state.is_revisited = self.is_late;
-        let source = if state.residency.place(state.slots[slot].current) == Place::Absent {
+        let source = if state.places.of(state.slots[slot].current) == Place::Absent {
             let thread = state.bound_to.unwrap_or_else(Thread::current);
             state.unlocked(|| {
                 replay::before_replay(&self.tape, self.position());
@@ -146,7 +147,7 @@ impl Taped {
         let is_private = source.is_private;
         let Placed { storage, shift } = match source.is_ready() {
             true => source.fetch(self.sequence)?,
-            false => replay::with_room(None, move || source.clone().fetch(self.sequence))?,
+            false => budget::with_room(&[], move || source.clone().fetch(self.sequence))?,
         };
         if let Some(stream) = streams.of(storage.device()).filter(|_| is_made_here) {
             stream.hand_over(&storage)?;
@@ -172,15 +173,22 @@ impl Taped {
 
     fn produce(&self, state: &mut Locked, slot: SlotId) -> Result<Source, Failure> {
         loop {
-            let reserve = steps::before_node(state, self.position());
+            budgeted::poll(state, false);
+            let reserve =
+                state.budgeted().map_or_else(Reserve::default, |(budget, graph, evictor)| {
+                    budget.before_node((graph, evictor), self.position())
+                });
             let demand = Demand {
                 value: state.slots[slot].current,
                 scope: self.scope,
                 node: self.sequence,
                 sequence: self.position(),
+                reserve,
             };
-            if let Some(source) = replay::produce(state, demand, reserve)? {
-                steps::after_replay(state);
+            if let Some(source) = replay::produce(state, demand)? {
+                if let Some((budget, _, evictor)) = state.budgeted() {
+                    budget.after_replay(evictor);
+                }
                 return Ok(source);
             }
         }
@@ -200,8 +208,8 @@ impl Drop for Taped {
         }
         state.planner.end_node(&state.graph, self.sequence);
         replay::settle(&mut locked);
-        if locked.packs == 0 && locked.usage.is_some() {
-            review::review(&mut locked, sys::current_pass());
+        if locked.packs == 0 {
+            budgeted::review(&mut locked, sys::current_pass());
         }
     }
 }

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use std::sync::{Arc, Weak};
 
 use super::close;
-use crate::region::frame::{self, Frame};
+use crate::frame::{self, Frame};
 use crate::replay;
 use crate::tape::Tape;
 
@@ -25,7 +25,7 @@ pub(super) fn pass_begins(id: u64) {
     };
     let is_step = {
         let state = tape.lock();
-        state.packs > 0 && state.usage.as_ref().is_some_and(|usage| !usage.is_running)
+        state.packs > 0 && state.budget.as_ref().is_some_and(|budget| budget.is_between_operators())
     };
     // A `decide` that panics leaves its values where they are.
     if is_step && close::settle_verdicts(&frame).is_ok() {
@@ -41,17 +41,12 @@ pub(super) fn pass_ends(id: u64) {
     // What that backward has not reached still counts.
     let held = old.upgrade().map_or(0, |old| {
         let old = old.lock();
-        if old.packs > 0 { old.planner.used() } else { 0 }
+        if old.packs > 0 { old.planner.evictor.used() } else { 0 }
     });
     if let Some(tape) = frame.tape() {
         let mut locked = tape.lock();
-        let state = &mut *locked;
-        if let Some(usage) = &mut state.usage {
-            usage.is_resting = true;
-            // The device's room leaves it out already.
-            if usage.asked.bytes().is_some() {
-                state.planner.set_aside(&state.graph, held);
-            }
+        if let Some((budget, graph, evictor)) = locked.budgeted() {
+            budget.rest(graph, evictor, held);
         }
         replay::settle(&mut locked);
     }

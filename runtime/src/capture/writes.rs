@@ -2,15 +2,15 @@
 
 use std::sync::Arc;
 
-use crate::graph::{Footprint, ScopeId, ValueId, reason};
-use crate::region::frame;
-use crate::replay;
-use crate::report::warn_once;
-use crate::size::show;
+use crate::frame;
+use crate::{budget, replay};
+use remat_plan::graph::{Footprint, Reason, ScopeId, ValueId};
+
 use crate::spec::Mode;
 use crate::sys::{Failure, Invocation, Placed, Storage, Stream, TensorFacts, Thread};
 use crate::tape::watch::{self, Watcher};
-use crate::tape::{Entered, Locked, SlotId, State, Tape, tape_of};
+use crate::tape::{Locked, SlotId, State, Tape, tape_of};
+use remat_syntax::size::show;
 
 /// Less than this is not worth a warning.
 const NEGLIGIBLE_BYTES: u64 = 64 << 10;
@@ -101,12 +101,13 @@ pub(super) fn overwrite(
     let current = state.slots[slot].current;
     let is_emptied = state.is_emptied(current, storage);
     if is_emptied && !state.notes[current].has_unchecked_readers {
-        state.slots.note_refill(slot, storage);
+        // It may take several writes, so the hook is left for the next reader to set.
+        state.slots.follow(slot, storage);
         return false;
     }
     let old = state.overwrite(slot, storage);
     if let Some(old) = old.filter(|_| is_emptied) {
-        state.residency.replace(old, Err(replay::FREED.into()), None);
+        state.put_copy(old, Err(replay::FREED.into()));
     } else if let Some(old) = old {
         // The watch cannot tell which bytes a write changes, but the recorder can.
         if state.notes[old].footprint != Footprint::Whole {
@@ -137,7 +138,7 @@ pub(super) fn one_storage(tape: &Tape, slot: SlotId, placed: Placed) -> Result<S
     }
     let before = state.slots[slot].id();
     let bytes = state.graph[state.slots[slot].current].bytes;
-    let storage = state.unlocked(|| replay::with_room(None, || placed.widen(bytes)))?;
+    let storage = state.unlocked(|| budget::with_room(&[], || placed.widen(bytes)))?;
     state.adopt(slot, &storage);
     drop(state);
     let Some(before) = before else { return Ok(storage) };
@@ -158,7 +159,7 @@ pub(crate) fn slot_of(
     is_parameter: impl FnOnce() -> bool,
 ) -> SlotId {
     let Some(slot) = state.slots.find(storage.id()) else {
-        let slot = state.add_unrecorded((facts, storage), None, reason::INPUT, scope);
+        let slot = state.add_unrecorded((facts, storage), None, Reason::Input, scope);
         state.slots[slot].is_parameter = is_parameter();
         return slot;
     };
@@ -173,18 +174,18 @@ pub(crate) fn slot_of(
 /// that has been copied since the last call.
 pub(super) fn weigh(state: &mut State, copy: Option<ValueId>) {
     if !state.has_forced_values
-        || state.usage.is_some()
+        || state.budget.is_some()
         || state.root().spec.mode != Mode::Checkpoint
     {
         return;
     }
     let (graph, notes) = (&state.graph, &state.notes);
-    let held = |value| state.residency.resident(value).map_or(0, Storage::bytes);
+    let held = |value| state.places.resident(value).map_or(0, Storage::bytes);
     let (forced, dropped) = match (state.balance, copy) {
         (Some((forced, dropped)), Some(copy)) => (forced + held(copy), dropped),
         _ => {
             let is_forced = |&value: &ValueId| {
-                graph[value].producer.is_none() && reason::is_forced(notes[value].reason)
+                graph[value].producer.is_none() && notes[value].reason.is_forced()
             };
             let is_dropped = |&value: &ValueId| {
                 graph[value].producer.is_some() && graph[value].saved_in.is_some()
@@ -196,13 +197,12 @@ pub(super) fn weigh(state: &mut State, copy: Option<ValueId>) {
     if forced > dropped.max(NEGLIGIBLE_BYTES)
         && state.balance.is_none_or(|(before, _)| before <= dropped.max(NEGLIGIBLE_BYTES))
     {
-        let Entered { spec, account } = state.root();
-        warn_once(("outweighs", spec.location), account.as_ref(), || {
+        state.root().warn("outweighs", |spec| {
             let forced_values =
-                graph.values().filter(|&value| reason::is_forced(notes[value].reason));
+                graph.values().filter(|&value| notes[value].reason.is_forced());
             let why = forced_values
                 .max_by_key(|&value| held(value))
-                .map_or("", |value| notes[value].reason);
+                .map(|value| notes[value].reason).unwrap_or_default();
             let (forced, dropped) = (show(forced), show(dropped));
             format!(
                 "{spec} has to hold {forced} and saves only {dropped}; its largest such value is held because {why}"

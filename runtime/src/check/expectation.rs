@@ -9,8 +9,8 @@ use super::choice::Choice;
 use super::findings::Cause;
 use super::kinds::Kind;
 use super::pending::Trial;
-use crate::graph::{Family, Operator};
 use crate::sys::{Call, Failure, Fingerprint, Outcome, Placed, Results, Side, TensorFacts};
+use remat_plan::graph::{Family, Operator};
 
 /// What a tape knows of a call's tensors.
 pub(crate) struct Operands<'a> {
@@ -151,6 +151,7 @@ impl Check {
         if expected.choice.as_ref().is_some_and(|choice| !choice.still_holds(trial.stream.device)) {
             return Choice::search(trial.stream, &expected.fingerprint, run)?.ok_or_else(|| {
                 format!("{}; or {}", Choice::NOT_FOUND, trial.suspect.differs(expected.cause))
+                    .into()
             });
         }
         let (results, fingerprint) = run()?;

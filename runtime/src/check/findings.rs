@@ -7,10 +7,10 @@ use std::sync::{Arc, Mutex};
 use rustc_hash::{FxBuildHasher, FxHashSet};
 
 use super::kinds;
-use crate::graph::Operator;
 use crate::lock::lock;
 use crate::spec::Spec;
 use crate::sys::Device;
+use remat_plan::graph::Operator;
 
 const CHANGED: &str = "an input was written through a pointer taken earlier or by another process, or \
                        was freed by resizing its storage and refilled with other values";

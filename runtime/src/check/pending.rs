@@ -47,7 +47,7 @@ impl Trial {
             }
         }
         match Fingerprint::first_difference(&[pair])? {
-            Some(_) => Err(self.suspect.differs(cause)),
+            Some(_) => Err(self.suspect.differs(cause).into()),
             None => Ok(()),
         }
     }
@@ -74,7 +74,7 @@ pub(crate) fn settle(pass: u64) -> Result<(), Failure> {
                 let Comparison { trial: Trial { suspect, .. }, cause, .. } = &own[first];
                 let (name, why) = (&suspect.operator.name, suspect.differs(*cause));
                 let cause = format!("cannot recompute {name}: {why}");
-                return Err(backward_failed(&suspect.region, &cause));
+                return Err(backward_failed(&suspect.region, &cause).into());
             }
             Err(cause) => {
                 // Whatever has made room may ask again.

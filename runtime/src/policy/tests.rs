@@ -4,7 +4,7 @@ use rand::{Rng, SeedableRng};
 
 use super::*;
 use crate::selector::Selector;
-use crate::size;
+use remat_syntax::size;
 
 const CLEAN: &str = "version = 1\nverify = true\n\n[[rule]]\nmatch = \"a/b*\"\ncalls = \"0..16\"\n\
                      mode = \"checkpoint\"\nkeep = [\"matmul\"]\nbudget = \"512MiB\"\n\n\

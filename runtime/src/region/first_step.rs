@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use crate::policy::{Policy, misspellings};
-use crate::report::warn_once;
+use crate::profile::{Account, warn_once};
 use crate::spec::{DEFAULT_GROUP, Spec};
 use crate::{capture, replay};
 
@@ -39,12 +39,14 @@ impl FirstStep {
             let [regions, groups] = [&self.regions, &self.groups]
                 .map(|names| Vec::from_iter(names.iter().map(String::as_str)));
             for remark in misspellings(&[&self.policy.0], &regions, &groups) {
-                warn_once(&remark, None, || remark.clone());
+                warn_once(&remark, &Account::default(), || remark.clone());
             }
             return true;
         }
         add(&mut self.regions, &spec.name);
-        spec.options.group.iter().for_each(|group| add(&mut self.groups, group));
+        if let Some(group) = &spec.options.group {
+            add(&mut self.groups, group);
+        }
         // Each rule may have brought a group of its own.
         self.regions.len() > MAX_NAMES || self.groups.len() > MAX_NAMES + self.policy.0.rules.len()
     }

@@ -1,22 +1,20 @@
 //! How one region behaves inside another, and the limits that it sets.
 
 use std::rc::Rc;
-use std::sync::Arc;
 
-use super::frame::{self, Frame};
-use crate::graph::ScopeId;
-use crate::plan::Limits;
+use crate::frame::{self, Frame};
 use crate::policy::Policy;
-use crate::report::{Account, Event, Traffic, warn_once};
+use crate::profile::{Entered, Event, Traffic};
 use crate::spec::{Budget, DEFAULT_GROUP, Mode, Spec};
 use crate::swap::GroupHandle;
-use crate::tape::{Entered, Route, State};
+use crate::tape::{Route, State};
 use crate::{capture, replay, sys};
+use remat_plan::Limits;
+use remat_plan::graph::ScopeId;
 
 /// A region that is being entered, as the policy has left it.
 pub(crate) struct Request {
-    pub spec: Arc<Spec>,
-    pub account: Option<Account>,
+    pub region: Entered,
     pub policy: Option<Policy>,
 }
 
@@ -30,7 +28,7 @@ pub(crate) struct Activation {
 impl Activation {
     /// `None` if the region has no effect where it is.
     pub fn new(request: Request) -> Option<Self> {
-        if capture::cuda_graphs::turns_off(&request.spec, request.account.as_ref()) {
+        if capture::cuda_graphs::turns_off(&request.region) {
             return None;
         }
         let outer = frame::current();
@@ -39,20 +37,20 @@ impl Activation {
             request.check_overlap(&outer.region.spec);
         }
         let outer_mode = outer.as_ref().map(|outer| outer.region.spec.mode);
-        let (frame, owns_tape) = match (request.spec.mode, outer_mode, outer.as_ref()) {
+        let (frame, owns_tape) = match (request.region.spec.mode, outer_mode, outer.as_ref()) {
             (Mode::Checkpoint, Some(Mode::Checkpoint), Some(outer)) => (request.nest(outer), false),
             (Mode::Checkpoint, Some(Mode::Swap), Some(around)) => {
                 (request.start(Some(around)), true)
             }
             (Mode::Swap, Some(Mode::Checkpoint), _) => {
-                request.account.inspect(|account| account.emit(Event::Overruled));
+                request.region.account.emit(Event::Overruled);
                 return None;
             }
             (Mode::Checkpoint | Mode::Swap, ..) => (request.start(None), true),
             (Mode::Exclude, Some(Mode::Checkpoint), Some(outer)) => {
-                (Frame::inside(request.region(), outer), false)
+                (Frame::inside(request.region.clone(), outer), false)
             }
-            (Mode::Exclude, Some(Mode::Swap), _) => (Frame::new(request.region()), false),
+            (Mode::Exclude, Some(Mode::Swap), _) => (Frame::new(request.region.clone()), false),
             (Mode::Exclude | Mode::Named, ..) => return None,
         };
         let frame = Rc::new(frame);
@@ -79,20 +77,16 @@ impl Drop for Activation {
 }
 
 impl Request {
-    fn region(&self) -> Entered {
-        Entered { spec: self.spec.clone(), account: self.account.clone() }
-    }
-
     fn budget(&self) -> Option<Budget> {
-        self.spec.options.budget.filter(|_| self.spec.mode == Mode::Checkpoint)
+        self.region.spec.options.budget.filter(|_| self.region.spec.mode == Mode::Checkpoint)
     }
 
     fn add_chooser(&self, frame: &mut Frame) {
-        let options = &self.spec.options;
-        if self.spec.mode == Mode::Checkpoint
+        let options = &self.region.spec.options;
+        if self.region.spec.mode == Mode::Checkpoint
             && (options.keep.is_some() || options.decide.is_some())
         {
-            frame.choosers.insert(0, self.region());
+            frame.choosers.insert(0, self.region.clone());
         }
     }
 
@@ -104,8 +98,8 @@ impl Request {
 
     /// Where the values that this region holds go. `around` is the swap that it is in.
     fn route(&self, around: Option<&Frame>) -> Option<Route> {
-        let options = &self.spec.options;
-        let is_swap = self.spec.mode == Mode::Swap;
+        let options = &self.region.spec.options;
+        let is_swap = self.region.spec.mode == Mode::Swap;
         let inherited = around.and_then(|swap| swap.tape()?.lock().route.clone());
         let mut route = match (&options.group, inherited) {
             (Some(name), _) => self.route_to(name, true),
@@ -116,7 +110,7 @@ impl Request {
             (None, None) => return None,
         };
         if options.decide.is_some() || (is_swap && options.only.is_some()) {
-            route.filters.insert(0, self.region());
+            route.filters.insert(0, self.region.clone());
         }
         Some(route)
     }
@@ -124,19 +118,14 @@ impl Request {
     fn start(&self, around: Option<&Frame>) -> Frame {
         capture::install();
         if sys::python_has_saved_hooks() {
-            warn_once(("hooks", self.spec.location), self.account.as_ref(), || {
-                format!(
-                    "{} saves no memory inside PyTorch's checkpoint or saved-tensor hooks, which \
-                     get all that autograd saves there",
-                    self.spec
-                )
-            });
+            self.region.warn("hooks", |spec| format!("{spec} saves no memory inside PyTorch's checkpoint or saved-tensor hooks, which \
+                     get all that autograd saves there"));
         }
         let route = self.route(around);
         if let Some(route) = &route {
             route.group.call_begins();
-            if let Some(account) = self.account.as_ref().filter(|_| route.takes_all) {
-                account.emit(Event::Swapped(route.group.name(), Traffic::Chosen));
+            if route.takes_all {
+                self.region.account.emit(Event::Swapped(route.group.name(), Traffic::Chosen));
             }
         }
         // A checkpoint's `decide` has been asked about each value by then, but a swap's filters have not.
@@ -151,9 +140,9 @@ impl Request {
             ..Limits::default()
         };
         let verify = self.policy.as_ref().is_some_and(|policy| policy.0.verify);
-        let tape = State::new_tape(self.region(), limits, route, verify);
-        let mut frame = Frame::new(self.region());
-        frame.observes = self.spec.mode == Mode::Checkpoint || tape.lock().describes;
+        let tape = State::new_tape(self.region.clone(), limits, route, verify);
+        let mut frame = Frame::new(self.region.clone());
+        frame.observes = self.region.spec.mode == Mode::Checkpoint || tape.lock().describes;
         frame.passes_before.set(replay::passes_ended());
         frame.set_tape(tape, ScopeId::ROOT);
         self.add_chooser(&mut frame);
@@ -161,27 +150,27 @@ impl Request {
     }
 
     fn nest(&self, outer: &Rc<Frame>) -> Frame {
-        let options = &self.spec.options;
+        let options = &self.region.spec.options;
         for (key, is_set) in
             [("budget", options.budget.is_some()), ("swap", options.group.is_some())]
         {
             if is_set {
-                warn_once((key, self.spec.location), self.account.as_ref(), || {
-                    format!(
-                        "`{key}` has no effect in {}, because {} around it decides",
-                        self.spec, outer.region.spec
-                    )
+                let outer = &outer.region.spec;
+                self.region.warn(key, |spec| {
+                    format!("`{key}` has no effect in {spec}, because {outer} around it decides")
                 });
             }
         }
-        let mut frame = Frame::inside(self.region(), outer);
+        let mut frame = Frame::inside(self.region.clone(), outer);
         if let Some(tape) = outer.tape() {
-            let scope = tape.lock().add_scope(outer.scope(), self.region());
+            let scope = tape.lock().add_scope(outer.scope(), self.region.clone());
             if options.decide.is_some() && tape.lock().route.is_none() {
                 let route = self.route_to(DEFAULT_GROUP, false);
                 route.group.call_begins();
                 let mut state = tape.lock();
-                state.planner.limits.swap_from = Some(route.group.min_size());
+                let (evictor, swap_from) =
+                    (&mut state.planner.evictor, Some(route.group.min_size()));
+                evictor.set_limits(Limits { swap_from, ..evictor.limits() });
                 state.route = Some(route);
             }
             frame.set_tape(tape, scope);
@@ -191,7 +180,7 @@ impl Request {
     }
 
     fn check_overlap(&self, outer: &Spec) {
-        let inner = &*self.spec;
+        let inner = &*self.region.spec;
         let outcome = match (outer.mode, inner.mode) {
             _ if outer.allow_nested => return,
             // The budget decides for both, so nothing need run three times.
@@ -207,11 +196,9 @@ impl Request {
                  remove one, or write `allow_nested` on the outer one"
             )
         };
-        if let Some(account) = &self.account {
-            account.emit(Event::Overlapped { outer, inner });
-        }
+        self.region.account.emit(Event::Overlapped { outer, inner });
         let is_fatal = self.policy.as_ref().is_some_and(|policy| policy.0.panics_on_overlap);
         assert!(!is_fatal, "remat: {}", message());
-        warn_once((outer.location, inner.location), self.account.as_ref(), message);
+        self.region.warn(outer.location, |_| message());
     }
 }

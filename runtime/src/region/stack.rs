@@ -5,13 +5,12 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
-use super::frame;
 use super::nesting::{Activation, Request};
 use super::policies::{self, Policies};
 use crate::policy::Policy;
-use crate::report::{Account, Event, Report, Session, warn_once};
+use crate::profile::{Account, Entered, Event, Session, warn_once};
 use crate::spec::{DecideFn, Mode, Spec};
-use crate::{capture, replay, sys};
+use crate::{frame, replay, sys};
 
 thread_local!(static STACK: RefCell<Stack> = const {
     RefCell::new(Stack { entries: Vec::new(), calls: 0, policies: Policies::new() })
@@ -123,22 +122,20 @@ fn activate(
     if let Some((rules, rule)) = rule {
         spec = Arc::new(rules.rules[rule].apply(&spec));
     }
-    let account = Session::current().map(|session| {
-        ruling.iter().for_each(|(policy, rule)| session.note_policy(policy, *rule));
-        let described = rule.map(|(rules, rule)| rules.describe(rule));
-        match is_on {
-            true => session.enter(&spec, described),
-            false => session.enter(&Spec { mode: Mode::Named, ..Spec::clone(&spec) }, described),
+    let mut account = Account::default();
+    if let Some(session) = Session::current() {
+        if let Some((policy, rule)) = &ruling {
+            session.tell(Event::Ruled(policy, *rule));
         }
-    });
-    if let Some(account) = account.clone() {
-        with_stack(|stack| {
-            stack.entries.last_mut().map(|entry| entry.visit = Some(Visit(account)))
-        });
+        let shown =
+            Spec { mode: if is_on { spec.mode } else { Mode::Named }, ..Spec::clone(&spec) };
+        account = Account::enter(session, &shown, rule.map(|(rules, rule)| rules.describe(rule)));
+        let visit = Some(Visit(account.clone()));
+        with_stack(|stack| stack.entries.last_mut().map(|entry| entry.visit = visit));
     }
     for (spec, is_from_rule) in [(own, false), (&spec, true)] {
         for option in spec.options.meaningless(spec.mode) {
-            warn_once((option, spec.location), account.as_ref(), || {
+            warn_once((option, spec.location), &account, || {
                 let mode = Mode::for_option(option).word();
                 let cure = format!("; give the rule `mode = \"{mode}\"`");
                 format!(
@@ -148,9 +145,9 @@ fn activate(
             });
         }
     }
-    is_on.then(|| {
-        Activation::new(Request { spec, account, policy: ruling.map(|(policy, _)| policy) })
-    })?
+    let request =
+        Request { region: Entered { spec, account }, policy: ruling.map(|(policy, _)| policy) };
+    is_on.then(|| Activation::new(request))?
 }
 
 impl Drop for Guard {
@@ -174,34 +171,9 @@ impl fmt::Debug for Guard {
     }
 }
 
-/// Runs `step`, and reports its peak memory, what was alive then, and what each region did.
-///
-/// It changes no result. It sees this thread's regions and operators, those of their backward, and
-/// the CPU tensors that this thread allocates or frees.
-/// An accelerator's figures are the whole process's, and its allocator's own peak is reset.
-///
-/// ```
-/// use remat::tch::{Device, Kind, Tensor};
-///
-/// let x = Tensor::randn([64, 64], (Kind::Float, Device::Cpu)).requires_grad_(true);
-/// let ((), report) = remat::profile(|| {
-///     let loss = remat::Region::checkpoint("block").run(|| x.sin().cos().sum(Kind::Float));
-///     loss.backward();
-/// });
-/// println!("{report}");
-/// ```
-pub fn profile<R>(step: impl FnOnce() -> R) -> (R, Report) {
-    Session::run(|| {
-        // Where the recorder cannot be had, the report still has its peak.
-        let result = if capture::try_install().is_ok() { frame::profiled(step) } else { step() };
-        // A step with no regions still reports the rules that matched nothing.
-        if let Some(session) = Session::current().filter(|session| !session.has_policy()) {
-            let policy =
-                with_stack(|stack| Some(stack.policies.current()?.policy.clone())).flatten();
-            policy.inspect(|policy| session.note_policy(policy, None));
-        }
-        result
-    })
+/// The policy in force on this thread.
+pub(crate) fn current_policy() -> Option<Policy> {
+    with_stack(|stack| Some(stack.policies.current()?.policy.clone()))?
 }
 
 impl Policy {
@@ -228,7 +200,7 @@ impl Policy {
                 with_stack(|stack| stack.policies.scoped.pop());
             }
         }
-        Session::current().inspect(|session| session.note_policy(self, None));
+        Session::tell_current(Event::Ruled(self, None));
         let matcher = policies::matcher(self.clone());
         with_stack(|stack| stack.policies.scoped.push(matcher));
         let _pop = Pop;

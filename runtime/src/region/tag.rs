@@ -2,9 +2,8 @@
 
 use tch::Tensor;
 
-use super::frame::{self, Undecided};
-use super::tags;
 use crate::capture;
+use crate::frame::{self, Undecided, tags};
 use crate::sys::{Storage, TensorFacts};
 use crate::tape::describe;
 

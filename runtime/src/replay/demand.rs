@@ -2,14 +2,14 @@
 
 use smallvec::SmallVec;
 
-use super::execute::{Occasion, Written, execute, settle};
-use super::relief::Tries;
+use super::execute::{Occasion, execute, settle};
 use super::rerun::Stop;
-use crate::graph::{Graph, ValueId};
-use crate::plan::{Demand, Observe, Place, Planner, Reserve};
-use crate::residency::Source;
-use crate::sys::{self, Device, Failure, Storage, Thread};
+use crate::budget;
+use crate::sys::{self, Device, Failure, Storage, Thread, Tries};
+use crate::tape::Source;
 use crate::tape::{Locked, State};
+use remat_plan::graph::{Graph, ValueId};
+use remat_plan::{Demand, Observe, Place, Planner};
 
 /// Each new plan answers a failed move or another thread's edit, so a few are plenty.
 const MOST_PLANS: usize = 128;
@@ -34,62 +34,59 @@ impl<'s, 'l> Replay<'s, 'l> {
         &mut self,
         plan: impl FnOnce(&mut Planner, &Graph, &dyn Fn(ValueId) -> bool, Observe<'_>),
     ) {
-        let State { planner, graph, residency, slots, notes, usage, .. } = &mut **self.state;
-        let is_live =
-            |value| slots[notes[value].slot].is_live && slots[notes[value].slot].current == value;
+        let State { planner, graph, places, slots, notes, budget, .. } = &mut **self.state;
+        let slot = |value: ValueId| &slots[notes[value].slot];
+        let is_live = |value| slot(value).is_live && slot(value).current == value;
+        let mut lent = SmallVec::<[_; 4]>::new();
         plan(planner, graph, &is_live, &mut |value| {
-            if usage.is_none()
-                && graph[value].is_needed()
-                && residency.place(value) == Place::Absent
-                && let Some(original) = slots[notes[value].slot].original(value)
-                && !slots[notes[value].slot].is_resized(&original, graph[value].bytes)
+            if budget.is_none()
+                && places.of(value) == Place::Absent
+                && let Some(original) = slot(value).original(value)
+                && !slot(value).is_resized(&original, graph[value].bytes)
             {
-                residency.put(value, original, None);
-                self.lent.push(value);
+                lent.push((value, original));
+                return Some(Place::Resident);
             }
-            Some(residency.place(value))
+            Some(places.of(value))
         });
+        for (value, original) in lent {
+            self.state.share(value, original);
+            self.lent.push(value);
+        }
     }
 }
 
 impl Drop for Replay<'_, '_> {
     fn drop(&mut self) {
-        let state = &mut **self.state;
-        for value in self.lent.drain(..).filter(|&value| state.graph[value].producer.is_some()) {
-            state.residency.release(value);
-        }
-        state.turn = Default::default();
+        self.lent.drain(..).for_each(|value| self.state.free(value));
+        self.state.turn = Default::default();
         self.state.notify();
     }
 }
 
 /// Makes a saved value ready to be fetched. `None` if it has been overwritten meanwhile.
-pub(crate) fn produce(
-    state: &mut Locked,
-    demand: Demand,
-    reserve: Reserve,
-) -> Result<Option<Source>, Failure> {
+pub(crate) fn produce(state: &mut Locked, demand: Demand) -> Result<Option<Source>, Failure> {
     let value = demand.value;
-    if let Some(source) = state.usage.is_none().then(|| state.residency.source(value)).flatten() {
+    if let Some(source) = state.budget.is_none().then(|| state.places.source(value)).flatten() {
         return Ok(Some(source));
     }
     let mut replay = Replay::begin(state);
     let State { planner, graph, .. } = &mut **replay.state;
-    planner.ask(graph, demand, reserve);
-    let tries = Tries::default();
+    planner.ask(graph, demand);
+    let mut tries = Tries::default();
     for _ in 0..MOST_PLANS {
         settle(replay.state);
         if !replay.state.graph[value].is_needed() {
             return Ok(None);
         }
-        replay.plan(|planner, graph, _, observe| planner.provide(graph, demand, reserve, observe));
+        replay.plan(|planner, graph, _, observe| planner.provide(graph, demand, observe));
         match execute(replay.state, Occasion { sequence: demand.sequence, written: None }) {
             Err(Stop::Failed(cause)) => {
                 let device = replay.state.streams.accelerator().unwrap_or(Device::CPU);
-                replay.state.unlocked(|| tries.after(cause, Some(device)))?
+                replay.state.unlocked(|| budget::after_failure(cause, &[device], &mut tries))?
             }
-            Ok(()) if replay.state.residency.place(value) != Place::Absent => {
-                return Ok(replay.state.residency.source(value));
+            Ok(()) if replay.state.places.of(value) != Place::Absent => {
+                return Ok(replay.state.places.source(value));
             }
             Ok(()) | Err(Stop::Stale) => {}
         }
@@ -100,10 +97,7 @@ pub(crate) fn produce(
 /// Makes the tape independent of `storage`, which has the held `value` and is about to change.
 pub(crate) fn rescue(state: &mut Locked, value: ValueId, storage: &Storage, may_replay: bool) {
     settle(state);
-    let tries = Tries::default();
-    let after_failure = &|cause| tries.after(cause, Some(storage.device()));
-    let occasion =
-        Occasion { sequence: u64::MAX, written: Some(Written { storage, after_failure }) };
+    let occasion = Occasion { sequence: u64::MAX, written: Some(storage) };
     let footprint = &state.notes[value].footprint;
     let whole = storage.bytes();
     let copy_bytes = footprint.if_small(whole).map_or(whole, |_| footprint.bytes(whole));

@@ -1,13 +1,13 @@
-//! The one executor: it takes the steps of a schedule, and decides nothing.
+//! The one executor: it takes the actions of a schedule, and decides nothing.
 
 mod demand;
 mod execute;
 mod passes;
-mod relief;
+
 mod rerun;
 
 pub(crate) use demand::{produce, rescue};
 pub(crate) use execute::settle;
 pub(crate) use passes::{before_replay, end_pass, passes_ended};
-pub(crate) use relief::{relieve, share, with_room};
+
 pub(crate) use rerun::FREED;

@@ -3,12 +3,12 @@
 use smallvec::SmallVec;
 
 use crate::check::{Suspect, Trial, choices_have_differed};
-use crate::graph::{Family, OpId, Trait, ValueId};
-use crate::plan::Place;
-use crate::report::{EntryId, Event, Rerun, warn_once};
-use crate::residency::Source;
+use remat_plan::graph::{OpId, Trait, ValueId};
+
+use crate::profile::{Cost, Entered, EntryId, Event, warn_once};
 use crate::sys::{self, Failure, Placed, Results, Storage};
-use crate::tape::{Entered, Locked, Recipe, State};
+use crate::tape::Source;
+use crate::tape::{Locked, Recipe, State};
 
 pub(crate) const FREED: &str = "an input's memory has been freed by resizing its storage; refill it before backward \
                      comes to the region, or put the operator in #[exclude]";
@@ -69,40 +69,39 @@ pub(super) fn rerun(
         Trial { suspect, stream, pass: sys::current_pass().filter(|_| sequence < u64::MAX) };
     let job = Job { recipe, trial, written: recorded.written.clone(), sequence };
     let mut sources = SmallVec::<[Input; 4]>::new();
-    for value in state.graph.inputs(op) {
+    for value in SmallVec::<[ValueId; 4]>::from_iter(state.graph.inputs(op)) {
         let is_resized = |storage| state.is_resized(value, storage);
-        if state.graph[value].producer.is_some()
-            && state.residency.resident(value).is_some_and(is_resized)
-        {
-            state.residency.release(value);
+        if state.places.resident(value).is_some_and(is_resized) {
+            state.free(value);
         }
         if state.notes[value].has_unchecked_readers
             && state.original(value).is_some_and(|storage| state.is_emptied(value, &storage))
         {
-            return Err(Stop::Failed(format!("cannot recompute {}: {FREED}", operator.name)));
+            return Err(Stop::Failed(
+                format!("cannot recompute {}: {FREED}", operator.name).into(),
+            ));
         }
-        let source = state.residency.source(value).ok_or(Stop::Stale)?;
+        let source = state.places.source(value).ok_or(Stop::Stale)?;
         sources.push(Input { value, bytes: state.graph[value].bytes, source });
     }
     let products: SmallVec<[Product; 2]> =
         state.graph.products(op).map(|value| product(state, value)).collect();
     state.turn.reading.extend(sources.iter().filter_map(|input| input.source.id()));
     // Its bytes are the result's from now on, and the report has them until then.
-    let consumed = consumes.and_then(|old| state.residency.charge(old).cloned());
-    consumes.inspect(|&old| state.residency.release(old));
+    let consumed = consumes.and_then(|old| state.places.charge(old));
+    if let Some(old) = consumes {
+        state.free(old);
+    }
 
     let had_differed = choices_have_differed();
-    let run = account.as_ref().and_then(|account| {
-        let original = products.first().and_then(|product| product.entry);
-        let in_backward = sequence < u64::MAX || sys::current_pass().is_some();
-        account.begin_replay(Rerun { operator, original, in_backward })
-    });
+    let original = products.first().and_then(|product| product.entry);
+    let in_backward = sequence < u64::MAX || sys::current_pass().is_some();
+    account.emit(Event::Replaying { operator, flops, original, in_backward });
     let made = locked.unlocked(|| stream.run(|| job.run(sources, consumes, &products)));
-    if let Some((account, run)) = account.as_ref().zip(run) {
-        account.end_replay(run, made.iter().flatten().zip(products.iter().map(|it| it.entry)));
-        let is_matmul = matches!(operator.family, Family::Matmul | Family::Conv);
-        account.emit(Event::Reran { is_matmul, flops });
+    for (storage, product) in made.iter().flatten().zip(&products) {
+        account.emit(Event::Replayed(storage, product.entry));
     }
+    account.emit(Event::Ended(Cost::default()));
     drop(consumed);
     locked.turn.reading.clear();
     locked.notify();
@@ -111,18 +110,10 @@ pub(super) fn rerun(
     if !had_differed && choices_have_differed() {
         warn_of_other_kernels(state.root());
     }
-    let made =
-        made.map_err(|cause| Stop::Failed(format!("cannot recompute {}: {cause}", operator.name)))?;
-    for (Product { value, .. }, storage) in products.into_iter().zip(made) {
-        let facts = &state.graph[value];
-        if facts.is_needed()
-            && facts.producer.is_some()
-            && state.residency.place(value) != Place::Resident
-        {
-            let charge =
-                state.account(value).and_then(|account| account.recompute(storage.bytes()));
-            state.residency.put(value, storage, charge);
-        }
+    let explain = |cause: &str| format!("cannot recompute {}: {cause}", operator.name);
+    let made = made.map_err(|cause| Stop::Failed(cause.explain(explain)))?;
+    for (product, storage) in products.into_iter().zip(made) {
+        state.put_replayed(product.value, storage);
     }
     Ok(())
 }
@@ -134,7 +125,7 @@ fn product(state: &State, value: ValueId) -> Product {
 }
 
 fn warn_of_other_kernels(Entered { spec, account }: &Entered) {
-    warn_once("kernels", account.as_ref(), || {
+    warn_once("kernels", account, || {
         format!(
             "cuDNN chose another kernel in a replay of {spec}, because backward ran on another thread \
              than forward or memory ran out; the results of convolutions are kept from now on"

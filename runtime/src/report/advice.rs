@@ -2,19 +2,19 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use rustc_hash::FxHashSet;
 use serde::Serialize;
 
-use super::census::{Entry, EntryId};
-use super::ledger::Ledger;
+use super::as_call::{Redrawn, Stretch};
 use super::peak::{Values, describe};
-use super::runs::Run;
-use super::sketch::{Sketch, Stretch};
-use crate::graph::{Table, Trait, ValueId, elements};
-use crate::size::round_up;
+use crate::profile::{Entry, EntryId, Run, Timeline};
 use crate::sys::Device;
+use cranelift_entity::PrimaryMap;
+use remat_plan::graph::{Trait, ValueId, elements};
+use remat_plan::{Limits, floor, simulate};
+use remat_syntax::size::round_up;
 
 /// The budgets to predict, in hundredths of the plain peak.
 const SHARES: [u64; 3] = [75, 50, 25];
@@ -55,30 +55,30 @@ pub(crate) struct Chunks {
 /// Planning takes far longer than drawing the call, so it waits until the advice is read.
 #[derive(Debug)]
 pub(crate) struct Study {
-    whole: Sketch,
+    whole: Redrawn,
     total_time: f64,
     /// For each of its values, an index into `sorts`.
-    sort_of: Table<ValueId, usize>,
+    sort_of: PrimaryMap<ValueId, usize>,
     sorts: Vec<Values>,
     /// Its floor is still only what summing the chunks' gradients adds.
-    chunked: Option<(Sketch, Chunks)>,
+    chunked: Option<(Redrawn, Chunks)>,
     advice: OnceLock<Advice>,
 }
 
 impl Study {
     /// Of the forward and backward around a moment. `None` if there are none, or if nothing is saved.
-    pub(super) fn new(ledger: &Ledger, device: Device, moment: usize) -> Option<Self> {
-        let stretch = Stretch::around(ledger, device, moment)?;
-        let whole = stretch.sketch(&|_| 1.0);
-        if whole.call().trace.saves.is_empty() {
+    pub(super) fn new(timeline: &Timeline, device: Device, moment: usize) -> Option<Self> {
+        let stretch = Stretch::around(timeline, device, moment)?;
+        let whole = stretch.redraw(&|_| 1.0);
+        if whole.call.trace.saves.is_empty() {
             return None;
         }
-        let (mut sorts, mut sort_of, mut known) = (Vec::new(), Table::default(), BTreeMap::new());
-        for value in whole.entries.ids() {
-            let entry = &ledger.census.entries[whole.entries[value]];
+        let (mut sorts, mut sort_of, mut known) = (Vec::new(), PrimaryMap::new(), BTreeMap::new());
+        for value in whole.entries.keys() {
+            let entry = &timeline.storages.entries[whole.entries[value]];
             let sort = (entry.operator.map(|it| &it.name), entry.form, entry.origin.layer);
             sort_of.push(*known.entry(sort).or_insert_with(|| {
-                sorts.push(describe(ledger, entry));
+                sorts.push(describe(timeline, entry));
                 sorts.len() - 1
             }));
         }
@@ -91,21 +91,26 @@ impl Study {
     }
 
     fn plan(&self) -> Advice {
-        let call = self.whole.call();
-        let plain_bytes = call.plain_peak();
-        let floor_bytes = call.floor(plain_bytes).min(plain_bytes);
+        let call = &self.whole.call;
+        // Plays a first call, and sums the time of all that it runs again.
+        let play = |budget| {
+            let (limits, mut added) = (Limits::default().with_budget(budget), 0.0);
+            let note = |op, cost| added += self.whole.pace[op] * cost as f64;
+            (simulate(call, limits, &Arc::default(), note), added)
+        };
+        let plain_bytes = play(u64::MAX).0.peak;
+        let floor_bytes = floor(call, plain_bytes).min(plain_bytes);
         let predict = |budget_bytes| {
-            let added =
-                call.added_time(budget_bytes, |op, cost| self.whole.pace[op] * cost as f64)?;
+            let (outcome, added) = play(budget_bytes);
             let time =
                 1.0 + (added / self.total_time.max(f64::MIN_POSITIVE) * 100.0).round() / 100.0;
-            Some(Prediction { budget_bytes, time })
+            (outcome.peak <= budget_bytes).then_some(Prediction { budget_bytes, time })
         };
         let budgets = SHARES.into_iter().map(|share| round_up(plain_bytes / 100 * share));
         let budgets = budgets.filter(|&budget| budget > floor_bytes + floor_bytes / 10);
         let budgets = budgets.chain((floor_bytes < plain_bytes).then_some(floor_bytes));
 
-        let (unavoidable, values) = call.unavoidable(floor_bytes);
+        let (unavoidable, values) = play(floor_bytes - floor_bytes / 8).0.floor;
         let mut counts = BTreeMap::<usize, u64>::new();
         for &value in values.iter().filter(|&&value| call.graph[value].bytes > 0) {
             *counts.entry(self.sort_of[value]).or_default() += 1;
@@ -118,8 +123,8 @@ impl Study {
         floor_values.truncate(MOST_NAMED);
         let of_values: u64 = floor_values.iter().map(Values::total).sum();
 
-        let chunks = self.chunked.as_ref().map(|(sketch, chunks)| Chunks {
-            floor_bytes: round_up(sketch.call().floor(floor_bytes) + chunks.floor_bytes),
+        let chunks = self.chunked.as_ref().map(|(drawn, chunks)| Chunks {
+            floor_bytes: round_up(floor(&drawn.call, floor_bytes) + chunks.floor_bytes),
             ..chunks.clone()
         });
         Advice {
@@ -134,21 +139,21 @@ impl Study {
 }
 
 /// The call with its largest values and their gradients split. `None` if that would change statistics.
-fn in_chunks(stretch: &Stretch<'_>) -> Option<(Sketch, Chunks)> {
-    let census = &stretch.ledger.census;
-    let count = |entry: &Entry| entry.form.map_or(0, |form| elements(&census.forms[form].0));
+fn in_chunks(stretch: &Stretch<'_>) -> Option<(Redrawn, Chunks)> {
+    let storages = &stretch.timeline.storages;
+    let count = |entry: &Entry| entry.form.map_or(0, |form| elements(&storages.forms[form].0));
     let is_own = |entry: &&Entry| !entry.is_weight && entry.device == stretch.device;
     let made = || {
         let results = stretch.forward.iter().flat_map(|run| &run.results);
-        results.map(|id: &EntryId| &census.entries[*id]).filter(is_own)
+        results.map(|id: &EntryId| &storages.entries[*id]).filter(is_own)
     };
     let most = made().map(count).max()?;
     // Shifted logits are a little smaller than the others.
     let is_large =
         |entry: &Entry| !entry.is_weight && (most - most / 4..=most).contains(&count(entry));
     let touches_large = |run: &&&Run| {
-        let inputs = stretch.ledger.runs.uses(run).iter().map(|used| &used.entry);
-        inputs.chain(&run.results).any(|&id| is_large(&census.entries[id]))
+        let inputs = stretch.timeline.runs.uses(run).iter().map(|used| &used.entry);
+        inputs.chain(&run.results).any(|&id| is_large(&storages.entries[id]))
     };
     let split = || stretch.forward.iter().filter(touches_large);
     if split().any(|run| run.operator.is(Trait::UpdatesStatistics)) {
@@ -158,15 +163,15 @@ fn in_chunks(stretch: &Stretch<'_>) -> Option<(Sketch, Chunks)> {
     let weights = FxHashSet::from_iter(split().filter_map(|run| run.weight));
     let sizes = || weights.iter().map(|&(bytes, _)| bytes);
     // Logits may only happen to be as large as attention's scores, which their loss would not split.
-    let width = |entry: &Entry| entry.form.and_then(|form| census.forms[form].0.last().copied());
+    let width = |entry: &Entry| entry.form.and_then(|form| storages.forms[form].0.last().copied());
     let widths = FxHashSet::from_iter(made().filter(|entry| is_large(entry)).map(width));
     let is_logits = widths.len() == 1 && split().any(|run| run.operator.is(Trait::Classifies));
     let chunks = Chunks {
-        value: describe(stretch.ledger, made().find(|entry| is_large(entry))?),
+        value: describe(stretch.timeline, made().find(|entry| is_large(entry))?),
         logits_chunk_bytes: is_logits.then_some(4 * most / CHUNKS),
         count: CHUNKS,
         floor_bytes: sizes().sum::<u64>() + sizes().max().unwrap_or(0),
     };
     let share = |entry: &Entry| if is_large(entry) { 1.0 / CHUNKS as f64 } else { 1.0 };
-    Some((stretch.sketch(&share), chunks))
+    Some((stretch.redraw(&share), chunks))
 }

@@ -2,7 +2,8 @@
 
 use std::cmp::Reverse;
 
-use super::rows::{RegionReport, Sample};
+use super::rows::Sample;
+use crate::profile::RegionReport;
 
 pub(super) const MAX_SERIES: usize = 6;
 

@@ -3,9 +3,8 @@
 use super::advice::{Advice, Chunks};
 use super::peak::{Peak, Values};
 use super::roles::Role;
-use super::rows::DevicePeak;
-use super::runs::Phase;
-use crate::size::show;
+use crate::profile::{DevicePeak, Phase};
+use remat_syntax::size::show;
 
 impl DevicePeak {
     pub(super) fn surroundings(&self) -> String {
@@ -46,7 +45,9 @@ impl Peak {
             text += &format!(", {} {operator}", if self.is_running { "at" } else { "after" });
         }
         for (what, name) in [("region", &self.region), ("layer", &self.layer)] {
-            name.iter().for_each(|name| text += &format!(", {what} `{name}`"));
+            if let Some(name) = name {
+                text += &format!(", {what} `{name}`");
+            }
         }
         text
     }

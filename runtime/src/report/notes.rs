@@ -2,22 +2,15 @@
 
 use rustc_hash::FxHashSet;
 
-use super::rows::RegionReport;
 use super::whole::Report;
 use crate::policy::{Policy, misspellings};
-use crate::selector::Selector;
 
-/// What has had no effect so far in one row of the report.
-pub(super) struct Idleness {
-    pub selectors: Vec<Selector>,
-    /// It is a swap, and ran inside a checkpoint.
-    pub is_overruled: bool,
-}
+use crate::profile::{Idleness, RegionReport};
 
 /// `policies` has each policy that was in force, with its rules that decided a call.
 pub(super) fn add(report: &mut Report, policies: &[(Policy, FxHashSet<usize>)], rows: &[Idleness]) {
-    let regions: Vec<&str> = report.regions.iter().map(|region| &*region.name).collect();
-    let groups: Vec<&str> = report.groups.iter().map(|group| &*group.name).collect();
+    let regions: Vec<&str> = report.totals.regions.iter().map(|region| &*region.name).collect();
+    let groups: Vec<&str> = report.totals.groups.iter().map(|group| &*group.name).collect();
     let used_groups = groups.iter().copied().collect();
     for (Policy(rules), used) in policies {
         let unused = (0..rules.rules.len()).filter(|rule| !used.contains(rule));
@@ -28,8 +21,8 @@ pub(super) fn add(report: &mut Report, policies: &[(Policy, FxHashSet<usize>)], 
     let all_rules = Vec::from_iter(policies.iter().map(|(policy, _)| &*policy.0));
     report.notes.extend(misspellings(&all_rules, &regions, &groups));
 
-    let has_refusals = report.groups.iter().any(|group| group.bytes_refused > 0);
-    for (region, idle) in report.regions.iter().zip(rows) {
+    let has_refusals = report.totals.groups.iter().any(|group| group.bytes_refused > 0);
+    for (region, idle) in report.totals.regions.iter().zip(rows) {
         let name = format!("{} `{}` ({})", region.mode, region.name, region.location);
         let selectors = idle.selectors.iter().filter(|_| !idle.is_overruled);
         report.notes.extend(selectors.map(|s| format!("`{s}` matched nothing in {name}")));

@@ -5,11 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
-use super::census::{Entry, Origin};
-use super::ledger::Ledger;
 use super::roles::{Role, RoleBytes, Roles};
-use super::rows::RegionReport;
-use super::runs::Phase;
+use crate::profile::{Entry, Origin, Phase, RegionReport, Timeline};
 use crate::sys::Device;
 
 const MOST_ROWS: usize = 1000;
@@ -59,8 +56,8 @@ impl Values {
     }
 }
 
-pub(super) fn describe(ledger: &Ledger, entry: &Entry) -> Values {
-    let form = entry.form.map(|form| &ledger.census.forms[form]);
+pub(super) fn describe(timeline: &Timeline, entry: &Entry) -> Values {
+    let form = entry.form.map(|form| &timeline.storages.forms[form]);
     let unknown = if form.is_some() { "input" } else { "swapped values" };
     Values {
         operator: entry.operator.map_or(unknown, |operator| &operator.name).to_owned(),
@@ -68,7 +65,7 @@ pub(super) fn describe(ledger: &Ledger, entry: &Entry) -> Values {
         kind: form.map(|(_, kind)| format!("{kind:?}")),
         bytes: entry.bytes,
         count: 1,
-        layer: entry.origin.layer.map(|layer| ledger.runs.layers[layer].to_string()),
+        layer: entry.origin.layer.map(|layer| timeline.runs.layers[layer].to_string()),
     }
 }
 
@@ -100,14 +97,14 @@ fn common_name(names: &[&str]) -> Option<String> {
 
 impl Peak {
     pub(super) fn new(
-        (ledger, roles): (&Ledger, &Roles<'_>),
+        (timeline, roles): (&Timeline, &Roles<'_>),
         (device, moment): (Device, usize),
         regions: &[RegionReport],
     ) -> Self {
-        let entries = &ledger.census.entries;
+        let entries = &timeline.storages.entries;
         let region = |origin: Origin| origin.row.map(|row| regions[row as usize].name.as_str());
         let (mut alike, mut listed) = (BTreeMap::new(), [0; 4]);
-        for id in entries.ids().filter(|&id| entries[id].device == device && entries[id].bytes > 0)
+        for id in entries.keys().filter(|&id| entries[id].device == device && entries[id].bytes > 0)
         {
             let (entry, Some(role)) = (&entries[id], roles.at(id, moment)) else { continue };
             listed[role as usize] += entry.bytes;
@@ -124,24 +121,25 @@ impl Peak {
             (_, _, Option<&str>),
             (_, _, BTreeSet<_>),
         )| {
-            let names = Vec::from_iter(layers.into_iter().map(|layer| &*ledger.runs.layers[layer]));
-            let values = Values { count, layer: common_name(&names), ..describe(ledger, entry) };
+            let names =
+                Vec::from_iter(layers.into_iter().map(|layer| &*timeline.runs.layers[layer]));
+            let values = Values { count, layer: common_name(&names), ..describe(timeline, entry) };
             Alive { values, role, region: region.map(String::from) }
         };
         let mut values = Vec::from_iter(alike.into_iter().map(row));
 
-        let run = ledger.runs.latest_at(moment);
+        let run = timeline.runs.latest_at(moment);
         let origin = run.map(|run| run.origin).unwrap_or_default();
         let mut peak = Self {
             device: device.to_string(),
-            seconds: ledger.seconds(moment),
+            seconds: timeline.seconds(moment),
             phase: run.map(|run| run.phase).unwrap_or_default(),
             is_replay: run.is_some_and(|run| run.is_replay),
             operator: run.map(|run| run.operator.name.clone()),
             is_running: run.is_some_and(|run| moment <= run.end),
             region: region(origin).map(String::from),
-            layer: origin.layer.map(|layer| ledger.runs.layers[layer].to_string()),
-            roles: RoleBytes::new(ledger, (device, moment), listed),
+            layer: origin.layer.map(|layer| timeline.runs.layers[layer].to_string()),
+            roles: RoleBytes::new(timeline, (device, moment), listed),
             values: Vec::new(),
         };
         if let (Some(operator), bytes @ 1..) = (peak.operator.clone(), peak.roles.workspace_bytes) {

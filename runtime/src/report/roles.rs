@@ -7,12 +7,9 @@ use std::ops::Range;
 
 use serde::Serialize;
 
-use super::census::{Birth, Census, EntryId, NEVER};
-use super::event::Whereabouts;
-use super::ledger::Ledger;
-use super::runs::{Phase, Run, Runs};
-use crate::graph::Table;
+use crate::profile::{Birth, EntryId, NEVER, Phase, Run, Runs, Storages, Timeline, Whereabouts};
 use crate::sys::Device;
+use cranelift_entity::SecondaryMap;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -59,14 +56,14 @@ pub(crate) struct RoleSample {
 impl RoleBytes {
     /// `values` has the bytes of each role but the workspace.
     pub(super) fn new(
-        ledger: &Ledger,
+        timeline: &Timeline,
         (device, moment): (Device, usize),
         values: [u64; 4],
     ) -> Self {
-        let level = ledger.moments[moment].level.on(device);
+        let level = timeline.moments[moment].level.on(device);
         let rest = level - values.iter().sum::<u64>() as i64;
-        let run = ledger.runs.latest_at(moment);
-        let workspace = run.map_or(0, |run| ledger.workspace_at(run, device, moment)) as i64;
+        let run = timeline.runs.latest_at(moment);
+        let workspace = run.map_or(0, |run| timeline.workspace_at(run, device, moment)) as i64;
         let [saved_bytes, recomputed_bytes, gradient_bytes, program_bytes] = values;
         Self {
             saved_bytes,
@@ -94,28 +91,26 @@ impl RoleBytes {
 }
 
 pub(super) struct Roles<'a> {
-    census: &'a Census,
+    storages: &'a Storages,
     /// For each value from the program: the first moment at which backward no longer has it.
-    saved_until: Table<EntryId, usize>,
+    saved_until: SecondaryMap<EntryId, usize>,
     /// For each value that autograd has saved outside any tape: the region in which it did, if any.
-    pub plain_savers: Table<EntryId, Option<u32>>,
+    pub plain_savers: SecondaryMap<EntryId, Option<u32>>,
 }
 
 impl<'a> Roles<'a> {
-    pub fn new(ledger: &'a Ledger) -> Self {
-        let Ledger { census, runs, holdings, moments, .. } = ledger;
-        let mut roles =
-            Self { census, saved_until: Table::default(), plain_savers: Table::default() };
-        roles.saved_until.grow(census.entries.len());
-        roles.plain_savers.grow(census.entries.len());
+    pub fn new(timeline: &'a Timeline) -> Self {
+        let Timeline { storages, runs, holdings, moments, .. } = timeline;
+        let (saved_until, plain_savers) = Default::default();
+        let mut roles = Self { storages, saved_until, plain_savers };
         roles.guess_without_backward(runs);
-        for run in runs.all.as_slice().iter().filter(|run| run.phase == Phase::Backward) {
+        for run in runs.all.iter().filter(|run| run.phase == Phase::Backward) {
             let Some(node) = run.sequence else { continue };
             for used in runs.uses(run) {
                 roles.note_save(used.entry, run.end.saturating_add(1), runs.of_node(node));
             }
         }
-        for id in census.entries.ids().filter(|&id| census.entries[id].died_in_backward) {
+        for id in storages.entries.keys().filter(|&id| storages.entries[id].died_in_backward) {
             roles.saved_until[id] = NEVER;
         }
 
@@ -126,14 +121,16 @@ impl<'a> Roles<'a> {
             }
         }
         for (holding, gone) in holdings.iter().zip(gone) {
-            holding.entry.inspect(|&id| roles.note_save(id, gone.saturating_add(1), None));
+            if let Some(id) = holding.entry {
+                roles.note_save(id, gone.saturating_add(1), None);
+            }
         }
         roles
     }
 
     fn note_save(&mut self, id: EntryId, until: usize, saver: Option<&Run>) {
         self.saved_until[id] = self.saved_until[id].max(until);
-        let entry = &self.census.entries[id];
+        let entry = &self.storages.entries[id];
         if let Some(saver) = saver.filter(|run| !run.is_taped && entry.birth == Birth::Program) {
             self.plain_savers[id] = saver.origin.row.or(self.plain_savers[id]);
         }
@@ -141,7 +138,7 @@ impl<'a> Roles<'a> {
 
     /// What no backward has followed is taken as saved if it was there when autograd saved something.
     fn guess_without_backward(&mut self, runs: &Runs) {
-        let mut latest = runs.all.as_slice().iter().rev().peekable();
+        let mut latest = runs.all.iter().rev().peekable();
         let Some(last) = latest.peek().map(|run| run.begin) else { return };
         let since = latest.find(|run| run.phase == Phase::Backward).map_or(0, |run| run.begin + 1);
         let before = runs.save_inputs.iter().map(|&id| (&runs.all[id], false));
@@ -151,7 +148,7 @@ impl<'a> Roles<'a> {
             let inputs = runs.uses(run).iter().filter(|used| !is_after || used.is_written);
             let results = run.results.iter().copied().filter(|_| is_after);
             for entry in inputs.map(|used| used.entry).chain(results) {
-                if run.begin >= since && self.census.entries[entry].died > last {
+                if run.begin >= since && self.storages.entries[entry].died > last {
                     self.note_save(entry, NEVER, Some(run));
                 }
             }
@@ -160,7 +157,7 @@ impl<'a> Roles<'a> {
 
     /// The moments of a value's life, by role. Either part may be empty.
     pub fn life(&self, id: EntryId) -> [(Role, Range<usize>); 2] {
-        let entry = &self.census.entries[id];
+        let entry = &self.storages.entries[id];
         let (role, until) = match entry.birth {
             Birth::Program => (Role::Saved, self.saved_until[id].clamp(entry.born, entry.died)),
             Birth::Backward => (Role::Gradient, entry.died),
@@ -171,23 +168,30 @@ impl<'a> Roles<'a> {
     }
 
     /// `moments` are in rising order.
-    pub fn samples(&self, ledger: &Ledger, device: Device, moments: &[usize]) -> Vec<RoleSample> {
+    pub fn samples(
+        &self,
+        timeline: &Timeline,
+        device: Device,
+        moments: &[usize],
+    ) -> Vec<RoleSample> {
         let mut changes = vec![[0_i64; 4]; moments.len() + 1];
         let index = |moment: usize| moments.partition_point(|&sampled| sampled < moment);
-        for id in self.census.entries.ids().filter(|&id| self.census.entries[id].device == device) {
+        for id in
+            self.storages.entries.keys().filter(|&id| self.storages.entries[id].device == device)
+        {
             for (role, when) in self.life(id) {
-                changes[index(when.start)][role as usize] += self.census.entries[id].bytes as i64;
-                changes[index(when.end)][role as usize] -= self.census.entries[id].bytes as i64;
+                changes[index(when.start)][role as usize] += self.storages.entries[id].bytes as i64;
+                changes[index(when.end)][role as usize] -= self.storages.entries[id].bytes as i64;
             }
         }
         let mut values = [0; 4];
         let sample = |(&moment, change): (&usize, [i64; 4])| {
             values = std::array::from_fn(|role| values[role] + change[role]);
             RoleSample {
-                seconds: (ledger.seconds(moment) * 1e6).round() / 1e6,
-                phase: ledger.runs.latest_at(moment + 1).map(|run| run.phase).unwrap_or_default(),
-                measured_bytes: ledger.moments[moment].level.on(device),
-                roles: RoleBytes::new(ledger, (device, moment), values.map(|bytes| bytes as u64)),
+                seconds: (timeline.seconds(moment) * 1e6).round() / 1e6,
+                phase: timeline.runs.latest_at(moment + 1).map(|run| run.phase).unwrap_or_default(),
+                measured_bytes: timeline.moments[moment].level.on(device),
+                roles: RoleBytes::new(timeline, (device, moment), values.map(|bytes| bytes as u64)),
             }
         };
         moments.iter().zip(changes).map(sample).collect()

@@ -1,9 +1,7 @@
 //! What went on when: the step's phases, regions, operators, replays and copies, each on its track.
 
-use super::log::Log;
-use super::runs::Run;
-use super::timers::{Activity, Clock};
 use super::tracks::{Span, Track, track};
+use crate::profile::{Activity, Clock, Log, Run};
 
 fn named(name: &str) -> Span {
     Span { name: name.to_owned(), ..Span::default() }
@@ -11,16 +9,16 @@ fn named(name: &str) -> Span {
 
 /// Also adds the waits to their groups' rows.
 pub(super) fn tracks(log: &mut Log) -> Vec<Track> {
-    let (ledger, regions) = (&log.ledger, &log.report.regions);
-    let runs = Vec::from_iter(ledger.runs.all.as_slice());
+    let (timeline, regions) = (&log.timeline, &log.totals.regions);
+    let runs = Vec::from_iter(&timeline.runs.all);
     let during =
-        |runs: &[&Run]| ledger.seconds(runs[0].begin)..ledger.seconds(runs[runs.len() - 1].end);
+        |runs: &[&Run]| timeline.seconds(runs[0].begin)..timeline.seconds(runs[runs.len() - 1].end);
     let phases = runs.chunk_by(|a, b| a.phase == b.phase);
     let replays = runs.chunk_by(|a, b| (a.is_replay, a.origin.row) == (b.is_replay, b.origin.row));
     let calls = log
         .calls
         .iter()
-        .map(|(row, when)| (ledger.seconds(when.start)..ledger.seconds(when.end), *row));
+        .map(|(row, when)| (timeline.seconds(when.start)..timeline.seconds(when.end), *row));
     let mut tracks = vec![
         track("phases", phases.map(|runs| (during(runs), runs[0].phase)), |phase| {
             named(phase.word())
@@ -35,16 +33,16 @@ pub(super) fn tracks(log: &mut Log) -> Vec<Track> {
             },
         ),
         track("operators", runs.iter().map(|&run| (during(&[run]), run)), |run| Span {
-            layer: run.origin.layer.map(|layer| ledger.runs.layers[layer].to_string()),
-            bytes: Some(run.results.iter().map(|&id| ledger.census.entries[id].bytes).sum()),
+            layer: run.origin.layer.map(|layer| timeline.runs.layers[layer].to_string()),
+            bytes: Some(run.results.iter().map(|&id| timeline.storages.entries[id].bytes).sum()),
             ..named(&run.operator.name)
         }),
     ];
 
-    let mut clock = Clock::new(ledger.gauges.started);
+    let mut clock = Clock::new(timeline.gauges.started);
     log.timers.sort_by_key(|&(group, activity, ..)| (group, activity));
     for timers in log.timers.chunk_by(|a, b| (a.0, a.1) == (b.0, b.1)) {
-        let (group, activity) = (&mut log.report.groups[timers[0].0], timers[0].1);
+        let (group, activity) = (&mut log.totals.groups[timers[0].0], timers[0].1);
         let timed =
             timers.iter().filter_map(|(.., bytes, timer)| Some((clock.read(timer)?, *bytes)));
         let timed = Vec::from_iter(timed.filter(|((_, length), _)| *length > 0.0));

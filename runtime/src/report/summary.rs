@@ -1,50 +1,82 @@
-//! Turns a session's log into its report.
+//! Runs a step in a session, and turns its log into the report.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::advice::Study;
-use super::ledger::Holding;
-use super::log::Log;
 use super::peak::Peak;
 use super::roles::Roles;
 use super::rows::HeldValue;
-use super::timeline::{History, STRETCHES, fullest};
+use super::samples::{History, STRETCHES, fullest};
 use super::whole::Report;
 use super::{notes, spans};
-use crate::graph::elements;
+use crate::profile::{Event, Holding, Log, Session};
 use crate::sys::Device;
+use crate::{capture, frame, region};
+use remat_plan::graph::elements;
 
 const MAX_HELD_ROWS: usize = 10;
 
-pub(super) fn summarize(mut log: Log) -> Report {
-    let last = log.ledger.sample(None);
-    log.ledger.census.sweep(last, false);
-    let devices = log.ledger.gauges.devices();
+/// Runs `step`, and reports its peak memory, what was alive then, and what each region did.
+///
+/// It changes no result. It sees this thread's regions and operators, those of their backward, and
+/// the CPU tensors that this thread allocates or frees.
+/// An accelerator's figures are the whole process's, and its allocator's own peak is reset.
+///
+/// ```
+/// use remat::tch::{Device, Kind, Tensor};
+///
+/// let x = Tensor::randn([64, 64], (Kind::Float, Device::Cpu)).requires_grad_(true);
+/// let ((), report) = remat::profile(|| {
+///     let loss = remat::Region::checkpoint("block").run(|| x.sin().cos().sum(Kind::Float));
+///     loss.backward();
+/// });
+/// println!("{report}");
+/// ```
+pub fn profile<R>(step: impl FnOnce() -> R) -> (R, Report) {
+    // Where the recorder cannot be had, the report still has its peak.
+    let step = || if capture::try_install().is_ok() { frame::profiled(step) } else { step() };
+    let (result, mut log) = Session::run(step);
+    // A step with no regions still reports the rules that matched nothing.
+    if log.policies.is_empty()
+        && let Some(policy) = region::current_policy()
+    {
+        log.read(0, Event::Ruled(&policy, None));
+    }
+    (result, summarize(log))
+}
+
+fn summarize(mut log: Log) -> Report {
+    let last = log.timeline.sample(None);
+    log.timeline.storages.sweep(last, false);
+    let devices = log.timeline.gauges.devices();
     let tracks = spans::tracks(&mut log);
-    let Log { mut report, ledger, idleness, policies, .. } = log;
+    let Log { totals, timeline, idleness, policies, .. } = log;
     let fullest_device =
         devices.iter().max_by_key(|(device, row)| (!device.is_cpu(), row.peak_bytes));
     let (device, peak_bytes) =
         fullest_device.map_or((Device::CPU, 0), |(device, row)| (*device, row.peak_bytes));
-    (report.peak_bytes, report.tracks) = (peak_bytes, tracks);
-    report.devices = devices.into_iter().map(|(_, row)| row).collect();
+    let devices = devices.into_iter().map(|(_, row)| row).collect();
+    let mut report = Report { peak_bytes, tracks, totals, devices, ..Report::default() };
 
     let own =
-        Vec::from_iter(ledger.holdings.iter().map(|holding| holding.is_own().then_some(holding)));
+        Vec::from_iter(timeline.holdings.iter().map(|holding| holding.is_own().then_some(holding)));
     add_holdings(&mut report, own.iter().copied().flatten());
-    let history = History { moments: &ledger.moments, holdings: &own, device };
+    let history = History { moments: &timeline.moments, holdings: &own, device };
     history.add_to(&mut report);
 
-    let (roles, moment) = (Roles::new(&ledger), fullest(&ledger.moments, device));
-    for (row, entry) in roles.plain_savers.as_slice().iter().zip(ledger.census.entries.as_slice()) {
-        row.iter().for_each(|&row| report.regions[row as usize].saved_bytes += entry.bytes);
+    let (roles, moment) = (Roles::new(&timeline), fullest(&timeline.moments, device));
+    for (entry, &row) in roles.plain_savers.iter() {
+        if let Some(row) = row {
+            report.totals.regions[row as usize].saved_bytes +=
+                timeline.storages.entries[entry].bytes;
+        }
     }
-    report.roles = roles.samples(&ledger, device, &history.pick(STRETCHES));
-    report.peak =
-        (peak_bytes > 0).then(|| Peak::new((&ledger, &roles), (device, moment), &report.regions));
-    report.advice = Study::new(&ledger, device, moment).map(Arc::new);
+    report.roles = roles.samples(&timeline, device, &history.pick(STRETCHES));
+    report.peak = (peak_bytes > 0)
+        .then(|| Peak::new((&timeline, &roles), (device, moment), &report.totals.regions));
+    report.advice = Study::new(&timeline, device, moment).map(Arc::new);
     notes::add(&mut report, &policies, &idleness);
     report
 }
@@ -52,23 +84,24 @@ pub(super) fn summarize(mut log: Log) -> Report {
 fn add_holdings<'a>(report: &mut Report, holdings: impl Iterator<Item = &'a Holding>) {
     let mut alike = BTreeMap::new();
     for holding in holdings {
-        let Some(kept) = holding.kept.as_ref().filter(|k| k.is_for_backward || k.was_swapped)
+        let Some(kept) =
+            holding.kept.as_ref().filter(|_| holding.is_for_backward || holding.was_swapped)
         else {
             continue;
         };
-        let region = &mut report.regions[holding.row];
-        *if kept.was_swapped { &mut region.swapped_bytes } else { &mut region.kept_bytes } +=
+        let region = &mut report.totals.regions[holding.row];
+        *if holding.was_swapped { &mut region.swapped_bytes } else { &mut region.kept_bytes } +=
             holding.bytes;
         if let Some(info) = &kept.info {
             let own = elements(info.shape()).saturating_mul(info.kind().elt_size_in_bytes() as u64);
             let bytes = (own.min(holding.bytes), holding.bytes);
             let what = (info.operator(), info.shape(), format!("{:?}", info.kind()), bytes);
-            *alike.entry((holding.row, what, kept.reason, kept.was_swapped)).or_insert(0) += 1;
+            *alike.entry((holding.row, what, kept.reason, holding.was_swapped)).or_insert(0) += 1;
         }
     }
     for ((row, (operator, shape, kind, (bytes, storage_bytes)), reason, swapped), count) in alike {
-        let (region, operator) = (report.regions[row].name.clone(), operator.to_owned());
-        let shape = shape.to_vec();
+        let (region, operator) = (report.totals.regions[row].name.clone(), operator.to_owned());
+        let (shape, reason) = (shape.to_vec(), reason.to_string());
         report.held.push(HeldValue {
             region,
             operator,

@@ -6,10 +6,10 @@ use comfy_table::{CellAlignment, Table, presets};
 
 use super::advice::Advice;
 use super::peak::Peak;
-use super::runs::Phase;
 use super::whole::Report;
 use crate::error::printable;
-use crate::size::show;
+use crate::profile::Phase;
+use remat_syntax::size::show;
 
 /// The table of the peak ends once it has all but this share of it, or so many rows.
 const SMALL_SHARE: u64 = 50;
@@ -111,7 +111,7 @@ impl fmt::Display for Report {
             ">operators rerun",
             "decided by",
         ];
-        let rows = self.regions.iter().map(|region| {
+        let rows = self.totals.regions.iter().map(|region| {
             let budget = region.budget_bytes.map(|bytes| format!(" in {}", show(bytes)));
             [
                 region.name.clone(),
@@ -128,7 +128,7 @@ impl fmt::Display for Report {
 
         let headings =
             ["group", ">moved", ">transfers", ">prefetch misses", ">stalled", ">host peak"];
-        let rows = self.groups.iter().map(|group| {
+        let rows = self.totals.groups.iter().map(|group| {
             [
                 group.name.clone(),
                 show(group.bytes_moved),
@@ -156,7 +156,8 @@ impl fmt::Display for Report {
         });
         table(f, headings, rows)?;
 
-        let overlaps = self.overlaps.iter().map(|pair| [pair.outer.clone(), pair.inner.clone()]);
+        let overlaps =
+            self.totals.overlaps.iter().map(|pair| [pair.outer.clone(), pair.inner.clone()]);
         table(f, ["overlap: outer region", "inner region"], overlaps)?;
 
         self.advice.iter().try_for_each(|study| advise(f, study.advice()))?;
@@ -164,7 +165,7 @@ impl fmt::Display for Report {
             line(f, "optimiser", "it sets the peak, which no budget or chunk will lower")?;
         }
 
-        let remarks = (self.warnings.iter().map(|text| format!("warning: {text}")))
+        let remarks = (self.totals.warnings.iter().map(|text| format!("warning: {text}")))
             .chain(self.unmatched_rules.iter().map(|rule| format!("note: {rule} matched nothing")))
             .chain(self.notes.iter().map(|text| format!("note: {text}")));
         for (index, remark) in remarks.enumerate() {

@@ -6,7 +6,7 @@ use super::peak::Peak;
 use super::roles::{Role, RoleSample};
 use super::tracks::{Span, Track};
 use crate::error::printable;
-use crate::size::show;
+use remat_syntax::size::show;
 
 /// A viewer rounds to nanoseconds, and rejects a span that then ends after the one around it.
 fn micros(seconds: f64) -> f64 {

@@ -8,10 +8,11 @@ use super::advice::Study;
 use super::chart::Chart;
 use super::peak::Peak;
 use super::roles::RoleSample;
-use super::rows::{DevicePeak, GroupReport, HeldValue, Overlap, RegionReport, Sample};
+use super::rows::{HeldValue, Sample};
 use super::tracks::Track;
 use super::{svg, trace};
 use crate::error::is_hidden;
+use crate::profile::{DevicePeak, GroupReport, RegionReport, Totals};
 
 /// Rises when a field changes its meaning or goes. A new field needs no new version.
 const FORMAT_VERSION: u32 = 1;
@@ -30,12 +31,12 @@ pub struct Report {
     pub(crate) peak: Option<Peak>,
     #[serde(serialize_with = "advice")]
     pub(crate) advice: Option<Arc<Study>>,
-    pub(crate) regions: Vec<RegionReport>,
-    pub(crate) groups: Vec<GroupReport>,
+    #[serde(flatten)]
+    pub(crate) totals: Totals,
     pub(crate) held: Vec<HeldValue>,
-    pub(crate) overlaps: Vec<Overlap>,
+
     pub(crate) unmatched_rules: Vec<String>,
-    pub(crate) warnings: Vec<String>,
+
     pub(crate) notes: Vec<String>,
     pub(crate) timeline: Vec<Sample>,
     pub(crate) roles: Vec<RoleSample>,
@@ -80,20 +81,20 @@ impl Report {
     ///
     /// ```
     /// let ((), report) = remat::profile(|| remat::Region::named("model").run(|| ()));
-    /// assert_eq!(report.regions()[0].name, "model");
+    /// assert_eq!(report.totals.regions()[0].name, "model");
     /// ```
     pub fn regions(&self) -> &[RegionReport] {
-        &self.regions
+        &self.totals.regions
     }
 
     /// The swap groups that the step used.
     ///
     /// ```
     /// let ((), report) = remat::profile(|| remat::Region::swap("block").run(|| ()));
-    /// assert_eq!(report.groups()[0].name, "default");
+    /// assert_eq!(report.totals.groups()[0].name, "default");
     /// ```
     pub fn groups(&self) -> &[GroupReport] {
-        &self.groups
+        &self.totals.groups
     }
 
     /// The step's warnings, even those that standard error got in an earlier step.
@@ -101,10 +102,10 @@ impl Report {
     /// ```
     /// let region = remat::Region::swap("block").budget(1 << 20);
     /// let ((), report) = remat::profile(|| region.run(|| ()));
-    /// assert!(report.warnings()[0].contains("`budget` means nothing"));
+    /// assert!(report.totals.warnings()[0].contains("`budget` means nothing"));
     /// ```
     pub fn warnings(&self) -> &[String] {
-        &self.warnings
+        &self.totals.warnings
     }
 
     /// The whole report, with the format's `version`.
@@ -134,7 +135,7 @@ impl Report {
     /// ```
     pub fn to_svg(&self) -> String {
         let by_role = (&self.roles[..], self.peak.as_ref(), self.peak_bytes);
-        svg::Picture::new(by_role, &self.chart, &self.regions).to_string()
+        svg::Picture::new(by_role, &self.chart, &self.totals.regions).to_string()
     }
 
     /// The step in Chrome's trace format, which Perfetto opens.

@@ -5,8 +5,8 @@ use std::sync::{Arc, Weak};
 
 use super::extents::Allocation;
 use super::group::Group;
-use super::transport::{Transfer, Transport, Wait};
-use crate::report::{
+use super::transport::{Direction, Transfer, Transport, Wait};
+use crate::profile::{
     Account, Activity, Change, Charge, Event, Timer, Traffic, Whereabouts, warn_once,
 };
 use crate::sys::{Failure, Storage, Stream, WeakStorage};
@@ -22,7 +22,7 @@ pub(super) struct Bucket {
     pub charges: Vec<Weak<Charge>>,
     stream: Stream,
     group: Arc<Group>,
-    account: Option<Account>,
+    account: Account,
     allocation: Option<Allocation>,
     state: State,
 }
@@ -38,12 +38,7 @@ enum State {
 }
 
 impl Bucket {
-    pub fn new(
-        buffer: Storage,
-        stream: Stream,
-        group: Arc<Group>,
-        account: Option<Account>,
-    ) -> Self {
+    pub fn new(buffer: Storage, stream: Stream, group: Arc<Group>, account: Account) -> Self {
         let (bytes, state) = (buffer.bytes(), State::Home(buffer));
         let charges = Vec::new();
         Self {
@@ -61,23 +56,22 @@ impl Bucket {
     }
 
     fn emit(&self, traffic: Traffic) {
-        self.account
-            .iter()
-            .for_each(|account| account.emit(Event::Swapped(&self.group.name, traffic)));
+        self.account.emit(Event::Swapped(&self.group.name, traffic));
     }
 
-    fn tell_charges(&self, change: Change) {
+    fn tell_charges(&self, change: Change<'_>) {
         self.charges.iter().filter_map(Weak::upgrade).for_each(|charge| charge.emit(change));
     }
 
     fn timer(&self, activity: Activity) -> Option<Timer> {
-        self.account.as_ref()?.timer(&self.group.name, activity, self.bytes)
+        self.account.timer(&self.group.name, activity, self.bytes)
     }
 
     /// Tells the report of a buffer that has been allocated for the bucket.
     pub fn announce(&self, buffer: &Storage) {
-        let charge = self.charges.iter().find_map(Weak::upgrade);
-        charge.inspect(|charge| charge.rehouse(buffer, self.charges.len() == 1));
+        if let Some(charge) = self.charges.iter().find_map(Weak::upgrade) {
+            charge.emit(Change::Rehoused { buffer, is_alone: self.charges.len() == 1 });
+        }
     }
 
     /// An accelerator does its waiting for a copy by itself.
@@ -105,7 +99,8 @@ impl Bucket {
     pub fn leave(&mut self, allocation: Allocation, transport: &mut dyn Transport) {
         let State::Home(buffer) = &self.state else { return };
         let timer = self.timer(Activity::CopyOut);
-        match transport.send(buffer, self.allocation.insert(allocation), self.stream, timer) {
+        let allocation = self.allocation.insert(allocation);
+        match transport.start(Direction::Out, buffer.clone(), allocation, self.stream, timer) {
             Ok(transfer) => {
                 self.state = State::Leaving(buffer.downgrade(), transfer);
                 self.tell_charges(Change::Moved(Whereabouts::Swapped));
@@ -113,7 +108,7 @@ impl Bucket {
             }
             Err(cause) => {
                 self.free_allocation(transport);
-                refuse(&self.group, self.account.as_ref(), self.bytes, &cause);
+                refuse(&self.group, &self.account, self.bytes, &cause);
             }
         }
     }
@@ -137,7 +132,7 @@ impl Bucket {
                     self.stay(buffer, transport);
                     self.tell_charges(Change::NeverLeft);
                     self.emit(Traffic::Failed(self.bytes));
-                    refuse(&self.group, self.account.as_ref(), self.bytes, &cause);
+                    refuse(&self.group, &self.account, self.bytes, &cause);
                 }
             }
             other => self.state = other,
@@ -167,8 +162,13 @@ impl Bucket {
         let buffer = self.stream.run(|| Storage::allocate(self.stream.device, self.bytes))?;
         self.announce(&buffer);
         let timer = self.timer(Activity::CopyBack);
-        self.state =
-            State::Returning(transport.bring_back(buffer, allocation, self.stream, timer)?);
+        self.state = State::Returning(transport.start(
+            Direction::Back,
+            buffer,
+            allocation,
+            self.stream,
+            timer,
+        )?);
         self.tell_charges(Change::Moved(Whereabouts::Kept));
         self.emit(Traffic::Returned);
         Ok(true)
@@ -212,11 +212,11 @@ impl Bucket {
 }
 
 /// Reports values that stay on their device for a reason that the user can cure.
-pub(super) fn refuse(group: &Group, account: Option<&Account>, bytes: u64, cause: &str) {
-    let name = &group.name;
+pub(super) fn refuse(group: &Group, account: &Account, bytes: u64, cause: &Failure) {
+    let (name, cause) = (&group.name, cause.to_string());
     // What follows the colon may hold sizes that change from call to call.
     warn_once((name, cause.split(':').next()), account, || {
         format!("values of swap group `{name}` stay where they are, because {cause}")
     });
-    account.inspect(|account| account.emit(Event::Swapped(name, Traffic::Refused(bytes))));
+    account.emit(Event::Swapped(name, Traffic::Refused(bytes)));
 }

@@ -10,10 +10,10 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use super::extents::{Allocation, Extent, Extents, aligned, parts};
 use super::group::Group;
 use super::transport::{Direction, Transfer, Transport};
-use crate::host_room::host_room;
-use crate::report::Timer;
-use crate::size::show;
+use crate::profile::Timer;
+use crate::sys::host_room;
 use crate::sys::{self, Event, Failure, Storage, Stream};
+use remat_syntax::size::show;
 
 /// libtorch rounds pinned memory up to a power of two, so slabs have such sizes.
 const SMALLEST_SLAB: u64 = 64 << 10;
@@ -35,8 +35,7 @@ fn claim_of_host(group: &Group, slab: u64, needed: u64) -> Result<(), Failure> {
         Err(pinned) => Err(format!(
             "the host has too little memory free: this process has pinned {}, and ranks take half of \
              the room, or seven eighths with a `host_limit`",
-            show(pinned)
-        )),
+            show(pinned)).into()),
     }
 }
 
@@ -60,42 +59,13 @@ impl Pinned {
         let slab = claim_of_host(&self.group, bytes, claimed).and_then(|()| {
             Storage::allocate_pinned(bytes).map_err(|cause| {
                 PINNED_BYTES.fetch_sub(bytes, Ordering::Relaxed);
-                format!("it cannot allocate pinned memory: {cause}")
+                format!("it cannot allocate pinned memory: {cause}").into()
             })
         });
         self.group.give_back(claimed - if slab.is_ok() { bytes } else { 0 });
         self.slabs.push(slab?);
         self.extents.add(Extent { slab: self.slabs.len() - 1, start: 0, bytes });
         Ok(())
-    }
-
-    fn start(
-        &mut self,
-        direction: Direction,
-        buffer: &Storage,
-        allocation: &Allocation,
-        compute: Stream,
-        timer: Option<Timer>,
-    ) -> Result<Box<dyn Transfer>, Failure> {
-        let side = match self.side {
-            Some(side) => side,
-            None => *self.side.insert(Stream::create(compute.device)?),
-        };
-        let mut copy = QueuedCopy { buffer: buffer.clone(), compute, side, done: None };
-        side.follow(compute)?;
-        let queue = || {
-            parts(allocation, buffer.bytes()).try_for_each(|(Extent { slab, start, .. }, part)| {
-                let (slab, on_host) = (&self.slabs[slab], start..start + part.end - part.start);
-                match direction {
-                    Direction::Out => slab.copy_from(start, buffer, part),
-                    Direction::Back => buffer.copy_from(part.start, slab, on_host),
-                }
-            })
-        };
-        Timer::on_stream(timer.as_ref(), side, || side.run(queue))?;
-        copy.done = Some(side.mark()?);
-        sys::thread_is_ending();
-        Ok(Box::new(copy))
     }
 }
 
@@ -120,24 +90,33 @@ impl Transport for Pinned {
         allocation.into_iter().for_each(|extent| self.extents.add(extent));
     }
 
-    fn send(
+    fn start(
         &mut self,
-        buffer: &Storage,
-        to: &Allocation,
-        compute: Stream,
-        timer: Option<Timer>,
-    ) -> Result<Box<dyn Transfer>, Failure> {
-        self.start(Direction::Out, buffer, to, compute, timer)
-    }
-
-    fn bring_back(
-        &mut self,
+        direction: Direction,
         buffer: Storage,
-        from: &Allocation,
+        allocation: &Allocation,
         compute: Stream,
         timer: Option<Timer>,
     ) -> Result<Box<dyn Transfer>, Failure> {
-        self.start(Direction::Back, &buffer, from, compute, timer)
+        let side = match self.side {
+            Some(side) => side,
+            None => *self.side.insert(Stream::create(compute.device)?),
+        };
+        let mut copy = QueuedCopy { buffer: buffer.clone(), compute, side, done: None };
+        side.follow(compute)?;
+        let queue = || {
+            parts(allocation, buffer.bytes()).try_for_each(|(Extent { slab, start, .. }, part)| {
+                let (slab, on_host) = (&self.slabs[slab], start..start + part.end - part.start);
+                match direction {
+                    Direction::Out => slab.copy_from(start, &buffer, part),
+                    Direction::Back => buffer.copy_from(part.start, slab, on_host),
+                }
+            })
+        };
+        Timer::on_stream(timer.as_ref(), side, || side.run(queue))?;
+        copy.done = Some(side.mark()?);
+        sys::thread_is_ending();
+        Ok(Box::new(copy))
     }
 }
 

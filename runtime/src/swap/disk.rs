@@ -8,7 +8,7 @@ use super::extents::{Allocation, Extent, Extents, aligned};
 use super::file::SwapFile;
 use super::group::Group;
 use super::transport::{Direction, Transfer, Transport};
-use crate::report::Timer;
+use crate::profile::Timer;
 use crate::sys::{Failure, Storage, Stream};
 
 #[cfg(target_os = "linux")]
@@ -42,12 +42,6 @@ impl Disk {
         let extents = Extents::default();
         Self { group, dir, file: None, length: 0, extents, files_opened: 0 }
     }
-
-    fn open(&mut self) -> Result<SwapFile, Failure> {
-        let file = SwapFile::create(&self.dir)?;
-        self.files_opened += 1;
-        Ok(file)
-    }
 }
 
 impl Transport for Disk {
@@ -65,7 +59,8 @@ impl Transport for Disk {
             return Err(format!(
                 "{} is itself in memory; set `dir` or REMAT_SWAP_DIR to a directory on a disk",
                 self.dir.display()
-            ));
+            )
+            .into());
         }
         let missing = aligned(bytes).saturating_sub(self.extents.free_bytes());
         if missing > 0 {
@@ -84,29 +79,21 @@ impl Transport for Disk {
         }
     }
 
-    fn send(
+    fn start(
         &mut self,
-        buffer: &Storage,
-        to: &Allocation,
-        _: Stream,
-        timer: Option<Timer>,
-    ) -> Result<Box<dyn Transfer>, Failure> {
-        let file = self.file.take().map_or_else(|| self.open(), Ok)?;
-        self.file.insert(file).start(Direction::Out, buffer.clone(), to, timer)
-    }
-
-    fn bring_back(
-        &mut self,
+        direction: Direction,
         buffer: Storage,
-        from: &Allocation,
+        allocation: &Allocation,
         _: Stream,
         timer: Option<Timer>,
     ) -> Result<Box<dyn Transfer>, Failure> {
-        self.file.as_ref().ok_or("it has lost its file")?.start(
-            Direction::Back,
-            buffer,
-            from,
-            timer,
-        )
+        if self.file.is_none() && direction == Direction::Out {
+            self.file = Some(SwapFile::create(&self.dir)?);
+            self.files_opened += 1;
+        }
+        self.file
+            .as_ref()
+            .ok_or("it has lost its file")?
+            .start(direction, buffer, allocation, timer)
     }
 }

@@ -13,7 +13,7 @@ use rustix::process::{Resource, getrlimit};
 use super::extents::{Allocation, parts};
 use super::transport::{Direction, Transfer, Wait};
 use crate::lock::{assert_none_held, lock};
-use crate::report::Timer;
+use crate::profile::Timer;
 use crate::sys::{self, Failure, Storage};
 
 pub(super) struct SwapFile {
@@ -95,7 +95,7 @@ impl Drop for SwapFile {
 }
 
 fn describe(action: &str, dir: &Path, cause: &io::Error) -> Failure {
-    format!("it cannot {action} in {}: {cause}", dir.display())
+    format!("it cannot {action} in {}: {cause}", dir.display()).into()
 }
 
 impl Contents {

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, Weak};
 
 use crate::lock::lock;
 use crate::policy::GroupSettings;
-use crate::size;
+use remat_syntax::size;
 
 const DEFAULT_MIN_SIZE: u64 = 64 << 10;
 

@@ -3,9 +3,9 @@
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use crate::graph::Footprint;
-use crate::report::{Account, Change, Charge};
+use crate::profile::{Account, Change, Charge};
 use crate::sys::{Excerpt, Storage, Stream};
+use remat_plan::graph::Footprint;
 
 pub(super) type ItemId = u64;
 /// The item that it was made for first.
@@ -21,7 +21,7 @@ pub(crate) struct Ticket {
     pub footprint: Footprint,
     /// A budget moves it, so the lane's own windows leave it alone.
     pub is_scheduled: bool,
-    pub account: Option<Account>,
+    pub account: Account,
     pub charge: Option<Arc<Charge>>,
 }
 
@@ -83,7 +83,7 @@ impl Item {
         {
             if let Some(charge) = charge {
                 charge.emit(Change::Shrunk(part.bytes()));
-                charge.rehouse(&part, true);
+                charge.emit(Change::Rehoused { buffer: &part, is_alone: true });
             }
             (self.seat, self.excerpt, storage) =
                 (Seat::Home(part.clone()), Some(Arc::new(excerpt)), part);

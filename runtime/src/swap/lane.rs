@@ -14,7 +14,7 @@ use super::item::{BucketId, Item, ItemId, Seat, Ticket};
 use super::transport::{Transport, Wait};
 use super::windows::{Departures, Returns, Wanted};
 use crate::lock::{LANE, Ranked};
-use crate::report::{Event, Traffic};
+use crate::profile::{Event, Traffic};
 use crate::sys::{Device, Excerpt, Failure, Storage, Stream};
 
 const MAX_BUCKET: u64 = 32 << 20;
@@ -137,13 +137,13 @@ impl Lane {
                 Ok(buffer) => Ok((buffer, allocation)),
                 Err(cause) => {
                     self.transport.free(allocation);
-                    Err(format!("it cannot gather small values: {cause}"))
+                    Err(format!("it cannot gather small values: {cause}").into())
                 }
             }
         });
         let (buffer, allocation) = match packed {
             Ok(packed) => packed,
-            Err(cause) => return refuse(&self.group, account.as_ref(), bytes, &cause),
+            Err(cause) => return refuse(&self.group, &account, bytes, &cause),
         };
 
         let (mut bucket, mut offset) =
@@ -162,10 +162,8 @@ impl Lane {
         self.buckets.insert(id, bucket);
         self.leaving.extend((!is_scheduled).then_some(id));
 
-        if let Some(account) = account {
-            let new = self.transport.allocations() - allocations;
-            account.emit(Event::Swapped(&self.group.name, Traffic::Allocated(new)));
-        }
+        let new = self.transport.allocations() - allocations;
+        account.emit(Event::Swapped(&self.group.name, Traffic::Allocated(new)));
     }
 
     fn finish_leaving(&mut self, limit: u64) -> Option<Wait> {
@@ -253,7 +251,7 @@ impl Lane {
     fn evict(&mut self, is_passed: impl Fn(u64) -> bool) {
         while let Some(&(_, id)) = self.returned.peek().filter(|(first, _)| is_passed(*first)) {
             self.returned.pop();
-            self.buckets.get_mut(&id).into_iter().for_each(Bucket::evict);
+            self.buckets.entry(id).and_modify(Bucket::evict);
         }
     }
 
@@ -273,8 +271,10 @@ impl Lane {
         }
     }
 
-    fn failure(&self, cause: &str) -> Failure {
-        format!("swap group `{}` cannot return a value: {cause}", self.group.name)
+    fn failure(&self, cause: Failure) -> Failure {
+        cause.explain(|cause| {
+            format!("swap group `{}` cannot return a value: {cause}", self.group.name)
+        })
     }
 
     /// Starts an item on its way back if it is not yet, and says what to wait for before fetching it.
@@ -282,7 +282,7 @@ impl Lane {
         self.evict(|first| first > sequence);
         let Seat::Bucket { id, .. } = self.items[&id].seat else { return Ok(None) };
         let bucket = self.buckets.get_mut(&id).expect("a bucket lives as long as its items");
-        bucket.demand(&mut *self.transport).map_err(|cause| self.failure(&cause))
+        bucket.demand(&mut *self.transport).map_err(|cause| self.failure(cause))
     }
 
     pub fn fetch(
@@ -297,7 +297,7 @@ impl Lane {
                 let bucket =
                     self.buckets.get_mut(&id).expect("a bucket lives as long as its items");
                 self.returned.push((bucket.first_sequence, id));
-                let buffer = bucket.receive().map_err(|cause| self.failure(&cause))?;
+                let buffer = bucket.receive().map_err(|cause| self.failure(cause))?;
                 item.ticket.stream.hand_over(&buffer)?;
                 part(buffer, offset, item.bytes)?
             }

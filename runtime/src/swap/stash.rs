@@ -7,10 +7,10 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 use super::item::{ItemId, Ticket};
 use super::lane::SharedLane;
 use super::lanes::GroupHandle;
-use crate::graph::Footprint;
 use crate::lock::lock;
-use crate::report::Charge;
+use crate::profile::Charge;
 use crate::sys::{Excerpt, Failure, Storage, StorageId, WeakStorage};
+use remat_plan::graph::Footprint;
 
 /// Every stash by its storage, so that a storage that several regions save moves once.
 static STASHES: Mutex<FxHashMap<StorageId, Weak<Stash>>> =

@@ -1,7 +1,7 @@
 //! What a lane needs from the way to the host and back.
 
 use super::extents::Allocation;
-use crate::report::Timer;
+use crate::profile::Timer;
 use crate::sys::{Failure, Storage, Stream};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -18,19 +18,12 @@ pub(super) trait Transport: Send {
     fn allocations(&self) -> u64;
     fn reserve(&mut self, bytes: u64) -> Result<Allocation, Failure>;
     fn free(&mut self, allocation: Allocation);
-    /// Starts a copy of a buffer, after the work queued so far on `compute`.
-    fn send(
+    /// Starts a copy out of a buffer, or into a new one, after the work queued so far on `compute`.
+    fn start(
         &mut self,
-        buffer: &Storage,
-        to: &Allocation,
-        compute: Stream,
-        timer: Option<Timer>,
-    ) -> Result<Box<dyn Transfer>, Failure>;
-    /// Starts to fill a new buffer, after the work queued so far on `compute`.
-    fn bring_back(
-        &mut self,
+        direction: Direction,
         buffer: Storage,
-        from: &Allocation,
+        allocation: &Allocation,
         compute: Stream,
         timer: Option<Timer>,
     ) -> Result<Box<dyn Transfer>, Failure>;

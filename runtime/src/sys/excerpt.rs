@@ -3,7 +3,7 @@
 use super::status::check;
 use super::storage::ALIGNMENT;
 use super::{Failure, Storage, ffi};
-use crate::graph::View;
+use remat_plan::graph::View;
 
 /// A storage whose first byte stands for byte `shift` of the one that forward had.
 pub(crate) struct Placed {

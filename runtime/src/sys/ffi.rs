@@ -4,7 +4,7 @@ use std::ffi::{c_char, c_void};
 
 use std::mem::offset_of;
 
-use crate::graph::{Determinism, Stride, View};
+use remat_plan::graph::{Determinism, Stride, View};
 
 macro_rules! opaque {
     ($($name:ident),*) => {$(
@@ -36,6 +36,7 @@ layouts! {
     ArgumentFacts: 16, is_generator at 9;
     SchemaFacts: 48, maybe_mutating at 46;
     Retry: 16, is_random at 10;
+    Tries: 8, futile at 4;
     Handlers: 80, out_of_memory at 72;
 }
 
@@ -165,11 +166,12 @@ pub struct Retry {
     pub is_random: bool,
 }
 
-#[repr(u8)]
-pub enum Relief {
-    OtherError,
-    NothingFreed,
-    Freed,
+/// The tries at one piece of work so far, and those after which nothing could be freed.
+#[derive(Default)]
+#[repr(C)]
+pub struct Tries {
+    pub all: u32,
+    pub futile: u32,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -191,7 +193,7 @@ pub struct Handlers {
     pub before_write: unsafe extern "C" fn(*mut StorageImpl, bool),
     pub pass_begins: unsafe extern "C" fn(u64, *const Pass),
     pub pass_ends: extern "C" fn(u64) -> bool,
-    pub out_of_memory: extern "C" fn(Device) -> Relief,
+    pub out_of_memory: extern "C" fn(&[Device; 2], &mut Tries) -> bool,
 }
 
 unsafe extern "C" {

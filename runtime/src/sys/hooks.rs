@@ -11,7 +11,7 @@ use super::operator::{self, Description};
 use super::status::{check, last_error};
 use super::{
     Device, Failure, Invocation, Placed, Storage, StorageId, StorageRef, Stream, TensorFacts,
-    Thread, ffi,
+    Thread, Tries, ffi,
 };
 
 /// What the engine does when libtorch calls.
@@ -30,8 +30,8 @@ pub(crate) trait Hooks {
     fn pass_begins(id: u64, pass: &Pass);
     /// An error fails that run of backward.
     fn pass_ends(id: u64) -> Result<(), Failure>;
-    /// An operator that may be tried again has failed.
-    fn relieve(cause: &str, device: Device) -> Relief;
+    /// An operator on these devices has failed. `Ok` has it tried again.
+    fn after_failure(cause: Failure, devices: &[Device], tries: &mut Tries) -> Result<(), Failure>;
 }
 
 /// A saved tensor is being asked for.
@@ -43,15 +43,6 @@ pub(crate) struct Unpacking<'a> {
     pub present: Option<&'a Storage>,
     /// What asks is not one of libtorch's own formulas.
     pub may_write: bool,
-}
-
-/// What has been done about a failure.
-pub(crate) enum Relief {
-    /// It was no lack of memory.
-    OtherError,
-    /// With a message that says what holds the memory.
-    NothingFreed(String),
-    Freed,
 }
 
 /// A tensor that autograd is saving.
@@ -158,10 +149,11 @@ pub(crate) fn install<H: Hooks>() -> Result<(), &'static Failure> {
 /// Runs a hook. On an error or a panic, leaves the message for the shim to throw.
 fn contain<R>(hook: impl FnOnce() -> Result<R, Failure>) -> Option<R> {
     let result = catch_unwind(AssertUnwindSafe(hook)).unwrap_or_else(|panic| {
-        Err(format!("remat: internal error: {}", crate::error::panic_message(&*panic)))
+        Err(format!("remat: internal error: {}", crate::error::panic_message(&*panic)).into())
     });
+    let text = result.map_err(|failure| failure.to_string());
     // SAFETY: the shim copies the text.
-    result.map_err(|text| unsafe { ffi::remat_set_error(text.as_ptr(), text.len()) }).ok()
+    text.map_err(|text| unsafe { ffi::remat_set_error(text.as_ptr(), text.len()) }).ok()
 }
 
 fn notify(hook: impl FnOnce()) {
@@ -231,11 +223,6 @@ extern "C" fn pass_ends<H: Hooks>(id: u64) -> bool {
     contain(|| H::pass_ends(id)).is_some()
 }
 
-extern "C" fn out_of_memory<H: Hooks>(device: Device) -> ffi::Relief {
-    let relief = contain(|| match H::relieve(&last_error(), device) {
-        Relief::OtherError => Ok(ffi::Relief::OtherError),
-        Relief::NothingFreed(message) => Err(message),
-        Relief::Freed => Ok(ffi::Relief::Freed),
-    });
-    relief.unwrap_or(ffi::Relief::NothingFreed)
+extern "C" fn out_of_memory<H: Hooks>(devices: &[Device; 2], tries: &mut Tries) -> bool {
+    contain(|| H::after_failure(last_error(), devices, tries)).is_some()
 }

@@ -10,6 +10,7 @@ mod heap;
 #[path = "no_heap.rs"]
 mod heap;
 mod hooks;
+mod host;
 mod mask;
 mod meter;
 mod observe;
@@ -21,11 +22,12 @@ mod status;
 mod storage;
 mod stream;
 mod tensor;
+mod work;
 
 pub(crate) use device::accelerators;
 pub(crate) use excerpt::{Excerpt, Placed};
 pub(crate) use ffi::{
-    Device, Reading, Stream, remat_cpu_tensor_bytes as cpu_tensor_bytes,
+    Device, Reading, Stream, Tries, remat_cpu_tensor_bytes as cpu_tensor_bytes,
     remat_determinism as determinism, remat_grad_is_enabled as grad_is_enabled,
     remat_is_capturing as is_capturing, remat_is_inside_parallel_loop as is_inside_parallel_loop,
     remat_next_sequence as next_sequence, remat_python_has_saved_hooks as python_has_saved_hooks,
@@ -33,14 +35,16 @@ pub(crate) use ffi::{
 };
 pub(crate) use fingerprint::Fingerprint;
 pub(crate) use heap::{Headroom, idle_bytes as idle_heap_bytes, release_idle as release_idle_heap};
-pub(crate) use hooks::{Hooks, Pass, Relief, Saved, Unpacking, current_pass, install};
+pub(crate) use hooks::{Hooks, Pass, Saved, Unpacking, current_pass, install};
+pub(crate) use host::{host_room, resident};
 pub(crate) use mask::Mask;
 pub(crate) use meter::Meter;
 pub(crate) use observe::{Node, WeakTensor};
-pub(crate) use operator::{Call, Invocation, Outcome, Results, Side, Witness};
+pub(crate) use operator::{Call, Invocation, Observer, Outcome, Results, Side};
 pub(crate) use process::{Thread, between_forks, forks, on_new_thread, thread_is_ending};
 pub(crate) use segments::Segments;
-pub(crate) use status::{Failure, is_out_of_memory};
+pub(crate) use status::{Failure, Shortage};
 pub(crate) use storage::{Storage, StorageId, StorageRef, WeakStorage};
 pub(crate) use stream::Event;
 pub(crate) use tensor::{TensorFacts, with_storages};
+pub(crate) use work::Work;

@@ -11,8 +11,8 @@ use smallvec::SmallVec;
 
 use super::status::{array, check};
 use super::{Device, Failure, Placed, Storage, StorageId, Stream, TensorFacts, ffi};
-use crate::graph::{Argument, Draws, Operator, Schema};
 use crate::lock::{assert_none_held, lock};
+use remat_plan::graph::{Argument, Draws, Operator, Schema};
 
 /// What is worked out once for each overload.
 pub(super) struct Description {
@@ -97,11 +97,11 @@ pub(crate) struct Invocation<'a> {
     raw: *mut ffi::Invocation,
     description: &'static Description,
     frame: PhantomData<&'a mut ffi::Invocation>,
-    witness: Option<Box<dyn Witness>>,
+    observer: Option<Box<dyn Observer>>,
 }
 
 /// Sees an operator just before its kernel runs, and just after.
-pub(crate) trait Witness {
+pub(crate) trait Observer {
     fn before(&mut self, invocation: &Invocation<'_>);
     /// `None` if it threw.
     fn after(&mut self, outcome: Option<&Outcome<'_>>);
@@ -115,7 +115,7 @@ impl<'a> Invocation<'a> {
     ///
     /// `raw` is the shim's invocation of this operator, which has not run and lives for `'a`.
     pub(super) unsafe fn new(raw: *mut ffi::Invocation, description: &'static Description) -> Self {
-        Self { raw, description, frame: PhantomData, witness: None }
+        Self { raw, description, frame: PhantomData, observer: None }
     }
 
     fn head(&self) -> &ffi::Invocation {
@@ -147,6 +147,19 @@ impl<'a> Invocation<'a> {
         unsafe { ffi::remat_invocation_number(self.raw, argument) }
     }
 
+    /// One bit for each argument that it writes to.
+    pub fn written(&self) -> u64 {
+        self.operator().written(|argument| self.number(argument))
+    }
+
+    pub fn is_random(&self) -> bool {
+        self.operator().is_random(|argument| self.number(argument))
+    }
+
+    pub fn is_transposed(&self) -> bool {
+        self.operator().is_transposed(|argument| self.number(argument))
+    }
+
     /// Whether an input is a trainable weight or a view of one.
     pub fn is_parameter(&self, input: usize) -> bool {
         // SAFETY: the invocation is alive, and the index is in range.
@@ -170,13 +183,8 @@ impl<'a> Invocation<'a> {
     /// Has its memory measured. If a retry `is_allowed`, it runs again after a failed allocation, once
     /// its generator and the arguments with the bits in `written` have been put back.
     pub fn run_under_budget(&mut self, written: u64, is_allowed: bool) {
-        let is_random = self.operator().is_random(|argument| self.number(argument));
-        let retry = ffi::Retry {
-            written,
-            writes_early: self.operator().writes_early(),
-            is_allowed,
-            is_random,
-        };
+        let (writes_early, is_random) = (self.operator().writes_early(), self.is_random());
+        let retry = ffi::Retry { written, writes_early, is_allowed, is_random };
         // SAFETY: the invocation is alive, and `&mut self` excludes other borrows.
         unsafe { ffi::remat_invocation_set_retry(self.raw, retry) }
     }
@@ -200,8 +208,8 @@ impl<'a> Invocation<'a> {
         }
     }
 
-    pub fn show_to(&mut self, witness: Box<dyn Witness>) {
-        self.witness = Some(witness);
+    pub fn show_to(&mut self, observer: Box<dyn Observer>) {
+        self.observer = Some(observer);
     }
 
     /// Runs the operator. `None` means that it threw, and the exception will reach its caller.
@@ -220,14 +228,18 @@ impl<'a> Invocation<'a> {
         assert_none_held();
         let randomness = self.description.randomness.as_ref().filter(|_| is_random);
         let randomness = randomness.map_or(ptr::null(), ptr::from_ref);
-        let mut witness = self.witness.take();
-        witness.iter_mut().for_each(|witness| witness.before(&self));
+        let mut observer = self.observer.take();
+        if let Some(observer) = &mut observer {
+            observer.before(&self);
+        }
         // SAFETY: the operator has not run, and the invocation is left alone for the rest of `'a`.
         let outcome = unsafe {
             let has_run = ffi::remat_invocation_run(self.raw, call, randomness);
             has_run.then(|| Outcome(&*self.raw, self.raw))
         };
-        witness.iter_mut().for_each(|witness| witness.after(outcome.as_ref()));
+        if let Some(observer) = &mut observer {
+            observer.after(outcome.as_ref());
+        }
         outcome
     }
 }

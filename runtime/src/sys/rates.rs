@@ -6,8 +6,8 @@ use std::sync::Mutex;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::{Device, TensorFacts, ffi};
-use crate::graph::Rates;
 use crate::lock::{assert_none_held, lock};
+use remat_plan::graph::Rates;
 
 /// libtorch's number for `float`.
 const FLOAT: i8 = 6;

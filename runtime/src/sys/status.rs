@@ -5,18 +5,51 @@ use std::ptr::NonNull;
 
 use super::ffi;
 
-/// A failure's message. It becomes a C++ exception, and so one of tch's errors.
-pub(crate) type Failure = String;
+/// What `shim/unstable/out_of_memory.cpp` puts before such a message. It goes by this again when it throws.
+const OUT_OF_MEMORY: &str = "[out of memory]";
+/// What libtorch's caching allocator says when it fails.
+const ALLOCATORS_WORDS: &str = "Tried to allocate";
 
-/// `shim/error.cpp` gives this mark, and goes by it when it throws. So a failure keeps its type inside
-/// any text that quotes it.
-pub(crate) fn is_out_of_memory(failure: &str) -> bool {
-    failure.contains("[out of memory]")
+/// It becomes a C++ exception, and so one of tch's errors.
+#[derive(Clone, Debug, PartialEq, Eq, displaydoc::Display)]
+#[displaydoc("{message}")]
+pub(crate) struct Failure {
+    message: String,
+    shortage: Option<Shortage>,
+}
+
+/// Where memory has run out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Shortage {
+    /// In an accelerator's allocator, which has emptied its cache first.
+    Allocator,
+    /// cuBLAS, cuDNN and a kernel that is being loaded ask the driver, which has none of that cache.
+    Elsewhere,
+}
+
+impl Failure {
+    pub fn shortage(&self) -> Option<Shortage> {
+        self.shortage
+    }
+
+    /// The same failure, in a message that quotes this one.
+    pub fn explain(self, quote: impl FnOnce(&str) -> String) -> Self {
+        Self { message: quote(&self.message), ..self }
+    }
+}
+
+impl<T: Into<String>> From<T> for Failure {
+    fn from(message: T) -> Self {
+        Self { message: message.into(), shortage: None }
+    }
 }
 
 pub(super) fn last_error() -> Failure {
     // SAFETY: the shim returns this thread's own string, which stays until its next failure.
-    unsafe { CStr::from_ptr(ffi::remat_last_error()) }.to_string_lossy().into_owned()
+    let message = unsafe { CStr::from_ptr(ffi::remat_last_error()) }.to_string_lossy().into_owned();
+    let place =
+        if message.contains(ALLOCATORS_WORDS) { Shortage::Allocator } else { Shortage::Elsewhere };
+    Failure { shortage: message.starts_with(OUT_OF_MEMORY).then_some(place), message }
 }
 
 pub(super) fn check(succeeded: bool) -> Result<(), Failure> {

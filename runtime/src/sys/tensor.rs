@@ -6,7 +6,7 @@ use tch::{Kind, Tensor};
 
 use super::status::array;
 use super::{Device, StorageRef, ffi};
-use crate::graph::{View, elements};
+use remat_plan::graph::{Family, Operator, View, elements};
 
 /// Only ever seen by reference, while the tensor that it describes is alive and unchanged.
 #[repr(transparent)]
@@ -45,6 +45,17 @@ impl TensorFacts {
     pub fn shape(&self) -> &[i64] {
         // SAFETY: the sizes belong to the tensor.
         unsafe { array(self.0.sizes, self.0.rank as usize) }
+    }
+
+    /// `None` for the indices of a sparse factor, which would move the other factor from its place.
+    pub fn shape_for(&self, operator: &Operator) -> Option<&[i64]> {
+        let is_index = self.is_part() && matches!(self.kind(), Kind::Int | Kind::Int64);
+        (!is_index || operator.family != Family::Matmul).then(|| self.shape())
+    }
+
+    /// Masks and indices do not decide an operator's type.
+    pub fn is_data(&self) -> bool {
+        !matches!(self.kind(), Kind::Bool | Kind::Int64)
     }
 
     /// The bytes of its storage that it reads.

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use super::state::State;
-use crate::graph::ValueId;
-use crate::size::show;
+use remat_plan::graph::ValueId;
+use remat_syntax::size::show;
 
 const MOST_NAMED: usize = 3;
 

@@ -6,21 +6,14 @@ use smallvec::SmallVec;
 
 use super::slots::SlotId;
 use crate::check::Check;
-use crate::graph::reason::Reason;
-use crate::graph::{Footprint, Operator, ScopeId, ValueId};
-use crate::plan::Verdict;
-use crate::report::{Account, Charge, EntryId};
+use crate::profile::{Charge, Entered, EntryId};
 use crate::selector::ValueInfo;
-use crate::spec::Spec;
+use remat_plan::Verdict;
+use remat_plan::graph::Reason;
+use remat_plan::graph::{Footprint, Operator, ScopeId, ValueId};
+
 use crate::swap::GroupHandle;
 use crate::sys::{Call, Device, Failure, Mask, StorageId, Stream, TensorFacts, Thread};
-
-/// A region that has been entered, with its row in the report.
-#[derive(Clone)]
-pub(crate) struct Entered {
-    pub spec: Arc<Spec>,
-    pub account: Option<Account>,
-}
 
 /// Where a tape's held values go when its region ends.
 #[derive(Clone)]
@@ -32,6 +25,7 @@ pub(crate) struct Route {
     pub filters: Vec<Entered>,
 }
 
+#[derive(Default)]
 pub(crate) struct Note {
     pub slot: SlotId,
     pub scope: ScopeId,
@@ -52,21 +46,9 @@ pub(crate) struct Note {
 }
 
 impl Note {
-    pub fn new(scope: ScopeId, info: Option<Arc<ValueInfo>>) -> Self {
-        Self {
-            slot: SlotId::default(),
-            scope,
-            result: 0,
-            operator: None,
-            footprint: Footprint::Whole,
-            info,
-            entry: None,
-            reason: "",
-            verdict: None,
-            has_undefined_bytes: false,
-            has_unchecked_readers: false,
-            was_dropped: false,
-        }
+    /// For the next value in the same storage.
+    pub fn successor(&self, scope: ScopeId) -> Self {
+        Self { slot: self.slot, scope, info: self.info.clone(), ..Self::default() }
     }
 
     /// A tensor over the value is read or saved.

@@ -6,16 +6,18 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 use smallvec::SmallVec;
 
 use super::watch::{self, Watcher};
-use crate::graph::{Table, ValueId, define_ids};
 use crate::sys::{self, Storage, StorageId, WeakStorage};
+use cranelift_entity::{PrimaryMap, entity_impl};
+use remat_plan::graph::ValueId;
 
 /// A layer's weights are freed together, so the last few that it has read are enough to look at.
 const LAST_READ: usize = 8;
 
-define_ids! {
-    SlotId, "slot";
-}
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct SlotId(u32);
+entity_impl!(SlotId);
 
+#[derive(Default)]
 pub(crate) struct Slot {
     /// `None` once the tape has no more interest in it.
     storage: Option<WeakStorage>,
@@ -24,9 +26,11 @@ pub(crate) struct Slot {
     /// operators fill what they have saved.
     pub packs: u32,
     /// The sequence numbers of the nodes that saved it.
-    pub savers: RangeInclusive<u64>,
+    pub savers: Option<RangeInclusive<u64>>,
     /// The program may still use the current value, which has one reference for that.
     pub is_live: bool,
+    /// A budget counts its storage as the program's.
+    pub is_counted: bool,
     is_watched: bool,
     /// The process's count of resizes when the watch of the current value began.
     resizes: u64,
@@ -62,12 +66,15 @@ impl Slot {
 
 pub(crate) struct Slots {
     watcher: Watcher,
-    all: Table<SlotId, Slot>,
+    all: PrimaryMap<SlotId, Slot>,
     by_storage: FxHashMap<StorageId, SlotId>,
     /// Those whose storages were alive when last looked at.
-    pub alive: Vec<SlotId>,
+    pub(super) alive: Vec<SlotId>,
     /// Work done since then, which pays for the next look.
-    pub credit: usize,
+    pub(super) credit: usize,
+    /// Those that a budget counts, oldest first, and how many it has looked at since it looked at all.
+    pub(super) counted: Vec<SlotId>,
+    pub(super) polled: usize,
     /// Those whose held values were read last, in a ring.
     last_read: SmallVec<[SlotId; LAST_READ]>,
     reads: usize,
@@ -77,10 +84,12 @@ impl Slots {
     pub fn new(watcher: Watcher, capacity: usize) -> Self {
         Self {
             watcher,
-            all: Table::with_capacity(capacity),
+            all: PrimaryMap::with_capacity(capacity),
             by_storage: FxHashMap::with_capacity_and_hasher(capacity.min(56), FxBuildHasher),
             alive: Vec::with_capacity(capacity.min(56)),
             credit: 0,
+            counted: Vec::new(),
+            polled: 0,
             last_read: SmallVec::new(),
             reads: 0,
         }
@@ -95,17 +104,7 @@ impl Slots {
     }
 
     pub fn add(&mut self, storage: &Storage, current: ValueId, is_live: bool) -> SlotId {
-        let slot = self.all.push(Slot {
-            storage: None,
-            current,
-            packs: 0,
-            savers: u64::MAX..=u64::MAX,
-            is_live,
-            is_watched: false,
-            resizes: 0,
-            is_parameter: false,
-            is_stray: false,
-        });
+        let slot = self.all.push(Slot { current, is_live, ..Slot::default() });
         self.attach(slot, storage);
         slot
     }
@@ -119,12 +118,18 @@ impl Slots {
     }
 
     pub fn watch(&mut self, slot: SlotId, storage: &Storage) {
-        if !std::mem::replace(&mut self.all[slot].is_watched, true) {
-            self.all[slot].resizes = sys::resizes();
-            watch::add(storage, &self.watcher);
-        } else if !storage.is_watched() {
+        if self.follow(slot, storage) || !storage.is_watched() {
             storage.watch();
         }
+    }
+
+    /// Has the tape told of a write if anything sets the hook. Returns whether it is the first to ask.
+    pub fn follow(&mut self, slot: SlotId, storage: &Storage) -> bool {
+        if std::mem::replace(&mut self.all[slot].is_watched, true) {
+            return false;
+        }
+        self.all[slot].resizes = sys::resizes();
+        watch::add(storage.id(), &self.watcher)
     }
 
     /// A recorded operator reads a slot's held value, which is not empty.
@@ -149,15 +154,6 @@ impl Slots {
         is_any_freed
     }
 
-    /// A refill of a slot's storage has begun, which may take several writes. So the hook is left for the
-    /// next reader to set.
-    pub fn note_refill(&mut self, slot: SlotId, storage: &Storage) {
-        if !std::mem::replace(&mut self.all[slot].is_watched, true) {
-            self.all[slot].resizes = sys::resizes();
-            watch::add_quietly(storage.id(), &self.watcher);
-        }
-    }
-
     /// The watch has fired, and has forgotten this tape.
     pub fn note_fired(&mut self, slot: SlotId) {
         self.all[slot].is_watched = false;
@@ -175,7 +171,7 @@ impl Slots {
 
 impl Drop for Slots {
     fn drop(&mut self) {
-        self.all.ids().for_each(|slot| self.forget(slot));
+        self.all.keys().for_each(|slot| self.forget(slot));
     }
 }
 

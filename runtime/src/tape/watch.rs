@@ -8,7 +8,7 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 use smallvec::SmallVec;
 
 use crate::lock::lock;
-use crate::sys::{Storage, StorageId, WeakStorage};
+use crate::sys::{StorageId, WeakStorage};
 
 /// A tape, whose type this file need not know.
 pub(crate) type Watcher = Weak<dyn Any + Send + Sync>;
@@ -24,18 +24,12 @@ fn shard(storage: StorageId) -> MutexGuard<'static, Watched> {
     lock(&WATCHED[storage.address() % SHARDS])
 }
 
-pub(super) fn add(storage: &Storage, tape: &Watcher) {
-    let mut watched = shard(storage.id());
-    let watchers = watched.entry(storage.id()).or_default();
-    if watchers.is_empty() || !storage.is_watched() {
-        storage.watch();
-    }
+/// Returns whether no other tape watches it.
+pub(super) fn add(storage: StorageId, tape: &Watcher) -> bool {
+    let mut watched = shard(storage);
+    let watchers = watched.entry(storage).or_default();
     watchers.push(tape.clone());
-}
-
-/// Has a tape told of a write only if something else sets the hook.
-pub(super) fn add_quietly(storage: StorageId, tape: &Watcher) {
-    shard(storage).entry(storage).or_default().push(tape.clone());
+    watchers.len() == 1
 }
 
 pub(super) fn remove(storage: &WeakStorage, tape: &Watcher) {
@@ -49,7 +43,9 @@ pub(super) fn remove(storage: &WeakStorage, tape: &Watcher) {
     }
     if watchers.get().is_empty() {
         watchers.remove();
-        alive.iter().for_each(Storage::unwatch);
+        if let Some(alive) = &alive {
+            alive.unwatch();
+        }
     }
 }
 

@@ -74,7 +74,7 @@ enum Budget {
 
 #[derive(Args)]
 pub struct Finetune {
-    /// The text to learn from, in UTF-8 or UTF-16
+    /// The text to learn from, in UTF-8, or UTF-16 with a byte-order mark
     #[arg(long, value_name = "FILE")]
     pub text: PathBuf,
     /// A GPT-2 or a Llama: a folder with config.json, tokenizer.json and model.safetensors, or a

@@ -12,7 +12,7 @@ use self::roles::RolePanel;
 use super::chart::Chart;
 use super::peak::Peak;
 use super::roles::RoleSample;
-use super::rows::RegionReport;
+use crate::profile::RegionReport;
 
 pub(super) struct Picture<'a> {
     roles: RolePanel<'a>,

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use crate::error::printable;
-use crate::size::show;
+use remat_syntax::size::show;
 
 pub const WIDTH: f64 = 880.0;
 pub const LEFT: f64 = 84.0;

@@ -3,9 +3,10 @@
 use std::fmt;
 
 use super::plot::{self, COLOURS, FONT_SIZE, GREY, LEFT, LEGEND_TOP, LINE, Plot, RIGHT};
+use crate::profile::RegionReport;
 use crate::report::chart::{Chart, MAX_SERIES};
-use crate::report::rows::{RegionReport, RegionSample, Sample};
-use crate::size::show;
+use crate::report::rows::{RegionSample, Sample};
+use remat_syntax::size::show;
 
 const BUDGET: &str = "#d55e00";
 const MAX_LABEL: usize = 60;

@@ -5,7 +5,7 @@ use std::fmt;
 use super::plot::{self, BOTTOM, COLOURS, GREY, LEFT, LEGEND_TOP, LINE, Plot, RIGHT, TOP};
 use crate::report::peak::Peak;
 use crate::report::roles::{Role, RoleSample};
-use crate::size::show;
+use remat_syntax::size::show;
 
 const LETTER_WIDTH: f64 = 7.0;
 const MOST_LETTERS: usize = 120;

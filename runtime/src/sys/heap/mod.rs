@@ -159,7 +159,9 @@ extern "C" fn allocate(bytes: usize, alignment: usize, is_refused: &mut bool) ->
     let is_in_arena = block.is_some_and(|block| heap.blocks[&block.addr().get()].is_in_arena);
     *is_refused = (!is_in_arena || pages::mapped() != mapped) && heap.is_too_large();
     if *is_refused {
-        block.into_iter().for_each(|block| _ = heap.free(block));
+        if let Some(block) = block {
+            heap.free(block);
+        }
         heap.arena.unmap_free_pages();
     }
     block.filter(|_| !*is_refused).map_or(ptr::null_mut(), NonNull::as_ptr)
@@ -179,7 +181,9 @@ pub(crate) fn idle_bytes() -> u64 {
 
 /// Gives those bytes back, for `malloc` to have.
 pub(crate) fn release_idle() {
-    lock(&HEAP).iter().for_each(|heap| heap.arena.unmap_free_pages());
+    if let Some(heap) = &*lock(&HEAP) {
+        heap.arena.unmap_free_pages();
+    }
 }
 
 /// Has later CPU tensors use the heap, unless the program has an allocator or a `malloc` of its own.

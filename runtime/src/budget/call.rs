@@ -1,0 +1,306 @@
+//! One call with a budget, from its first operator until its backward has been reviewed.
+
+use std::sync::Weak;
+
+use remat_plan::graph::{Family, Graph, OpId, Operator, PER_SECOND, Rates, ValueId};
+use remat_plan::{Event, Evictor, Limits, Planner, Reserve, Reserves, Retention, is_above};
+use remat_syntax::size::{round_up, show};
+use rustc_hash::FxHashSet;
+
+use super::forward::{Forward, Input};
+use super::history::Lookup;
+use super::readings::Readings;
+use super::registry::{Holder, Listed};
+use super::review::Review;
+use super::room;
+use crate::profile::{self, Entered};
+use crate::spec::Budget;
+use crate::sys::{self, Device, Invocation, StorageId, Work};
+
+pub(crate) struct Budgeted {
+    region: Entered,
+    asked: Budget,
+    /// The budget that was asked for, or all that the device had.
+    promised: u64,
+    /// Autograd's next sequence number when the call began.
+    first_sequence: u64,
+    readings: Readings,
+    phase: Phase,
+    is_crowded: bool,
+    _listed: Listed,
+}
+
+enum Phase {
+    Forward(Forward),
+    /// `has_begun` once a node has asked for a value. The review is there until it has been taken.
+    Backward {
+        reserves: Reserves,
+        has_begun: bool,
+        review: Option<Review>,
+    },
+}
+
+impl Budgeted {
+    pub fn new(region: Entered, asked: Budget, limits: Limits, holder: Weak<dyn Holder>) -> Self {
+        let mut forward = Forward::default();
+        forward.lookup = Lookup::new((asked, limits.swap_from, limits.may_offload));
+        Self {
+            region,
+            asked,
+            promised: u64::MAX,
+            first_sequence: sys::next_sequence(),
+            readings: Readings::default(),
+            phase: Phase::Forward(forward),
+            is_crowded: false,
+            _listed: Listed::new(holder),
+        }
+    }
+
+    fn forward(&mut self) -> Option<(&mut Forward, &mut Readings)> {
+        let Phase::Forward(forward) = &mut self.phase else { return None };
+        Some((forward, &mut self.readings))
+    }
+
+    /// The devices that it is for, as far as its operators have shown.
+    pub fn devices(&self) -> &[Device] {
+        self.readings.devices()
+    }
+
+    /// A call is on the CPU until it has an operator on an accelerator. If this device is news, returns
+    /// the most room that the call could want there.
+    pub fn wants_room_on(&self, device: Device) -> Option<u64> {
+        let known = self.devices();
+        let is_news = known.is_empty() || !(device.is_cpu() || known.contains(&device));
+        is_news.then(|| self.asked.bytes().unwrap_or(u64::MAX))
+    }
+
+    /// On several accelerators, all its values together must fit the one with the least room, since any
+    /// of them may be the ones to stay.
+    pub fn settle_on(&mut self, evictor: &mut Evictor, (device, room): (Device, u64)) {
+        let Some(most) = self.wants_room_on(device) else { return };
+        let (mut usable, mut all) = (room::usable(self.region.spec.location, device, room), room);
+        if self.readings.add_device(device) {
+            usable = usable.min(evictor.limits().usable());
+            all = all.saturating_add(self.promised);
+        }
+        self.promised = self.asked.bytes().unwrap_or(all);
+        let budget = most.min(usable);
+        evictor
+            .set_limits(Limits { slack: usable - budget, ..evictor.limits().with_budget(budget) });
+        if self.asked == Budget::Auto {
+            self.region.account.emit(profile::Event::Budgeted(budget));
+        }
+    }
+
+    /// Notices that it is running short of its accelerators' room, and not only of its own size.
+    /// Returns the first of them, once.
+    pub fn has_become_crowded(&mut self, evictor: &Evictor) -> Option<Device> {
+        if let [first, second, ..] = *self.devices()
+            && evictor.progress().is_tight
+            && evictor.limits().slack == 0
+        {
+            self.region.warn("devices", |spec| {
+                format!(
+                    "{spec} runs on {first} and {second}, and holds no more on all its devices \
+                     together than fits the fullest; give each device's layers a budget of their own"
+                )
+            });
+        }
+        let device = *self.devices().first().filter(|it| !it.is_cpu() && !self.is_crowded)?;
+        // Gaps can take nearly as much again as the values.
+        self.is_crowded = evictor.used() > evictor.limits().usable() / 2;
+        self.is_crowded.then_some(device)
+    }
+
+    /// Whether an operator is to be left alone: an optimiser's step makes nothing that backward could need.
+    pub fn is_resting(&mut self) -> bool {
+        let Some((forward, _)) = self.forward().filter(|it| it.0.is_resting) else { return false };
+        forward.is_resting = !sys::grad_is_enabled();
+        forward.is_resting
+    }
+
+    /// The region has run backward, which has not reached `held` bytes of its earlier call.
+    pub fn rest(&mut self, graph: &Graph, evictor: &mut Evictor, held: u64) {
+        if let Some((forward, _)) = self.forward() {
+            forward.is_resting = true;
+        }
+        // The device's room leaves it out already.
+        if self.asked != Budget::Auto {
+            evictor.set_aside(graph, held);
+        }
+    }
+
+    pub fn is_between_operators(&self) -> bool {
+        matches!(&self.phase, Phase::Forward(forward) if forward.running.is_none())
+    }
+
+    /// Makes room for an operator's results.
+    pub fn before_operator(
+        &mut self,
+        (graph, evictor): (&Graph, &mut Evictor),
+        operator: (&Invocation<'_>, &[Input]),
+    ) {
+        let sequence = operator.0.sequence().saturating_sub(self.first_sequence);
+        let Some((forward, readings)) = self.forward() else { return };
+        let room = forward.begin(operator, sequence, evictor.limits().most(), readings);
+        evictor.follow(forward.lookup.weights());
+        let stray = readings.between_operators(evictor.used());
+        evictor.make_room(graph, room.saturating_add(stray));
+    }
+
+    /// Room has been made. Returns the work of finding the device's rates there, which may time it.
+    pub fn probe<'a>(
+        &mut self,
+        evictor: &Evictor,
+        invocation: &'a Invocation<'_>,
+    ) -> Option<impl FnOnce() -> Rates + use<'a>> {
+        let (forward, readings) = self.forward()?;
+        let (room, swaps) = (forward.running.as_ref()?.results, evictor.limits().may_offload);
+        let (device, multiplies) =
+            (invocation.device(), invocation.operator().family != Family::Other);
+        let data = invocation.inputs().iter().find(|facts| facts.is_data());
+        readings.pause();
+        Some(move || device.rates(data, room, multiplies, swaps))
+    }
+
+    pub fn set_rates(&mut self, evictor: &mut Evictor, device: Device, rates: Rates) {
+        self.readings.resume();
+        if self.devices().contains(&device) {
+            evictor.set_limits(Limits { link: rates.link(), ..evictor.limits() });
+        }
+        if let Some(running) = self.forward().and_then(|it| it.0.running.as_mut()) {
+            running.rates = rates;
+        }
+    }
+
+    /// The operator has drawn a mask, which is this large as bits.
+    pub fn note_draw(&mut self, operator: (OpId, &Operator), work: Work, bits_bytes: u64) {
+        if let Some((forward, _)) = self.forward() {
+            forward.note_draw(operator, work, bits_bytes);
+        }
+    }
+
+    pub fn after_operator(
+        &mut self,
+        planning: (&mut Graph, &mut Evictor),
+        operator: (Option<OpId>, &Operator),
+        work: Work,
+    ) {
+        if let Some((forward, readings)) = self.forward() {
+            forward.end(planning, operator, work, readings);
+        }
+    }
+
+    /// The program has a new value, for which `new_bytes` have been allocated.
+    pub fn arrive(&mut self, graph: &Graph, evictor: &mut Evictor, value: ValueId, new_bytes: u64) {
+        if let Phase::Forward(Forward { trace, born, .. }) = &mut self.phase {
+            born.insert(value, trace.kernels.len().saturating_sub(1));
+            trace.events.push(Event::Arrive(value));
+            if let Some(kernel) = trace.kernels.last_mut() {
+                kernel.result_bytes += new_bytes;
+            }
+        }
+        evictor.arrive(graph, value);
+    }
+
+    /// The program has let go of a value, which is now the planner's to hold or to evict.
+    pub fn let_go(&mut self, graph: &Graph, planner: &mut Planner, value: ValueId, how: Retention) {
+        if let Phase::Forward(Forward { trace, born, .. }) = &mut self.phase {
+            born.remove(&value);
+            trace.events.push(Event::LetGo(value, how));
+        }
+        planner.let_go(graph, value, how);
+    }
+
+    pub fn note_save(&mut self, node: u64, value: ValueId) {
+        if let Phase::Forward(forward) = &mut self.phase {
+            forward.trace.saves.push((node.saturating_sub(self.first_sequence), value));
+        }
+    }
+
+    /// `saved_as` gives what a saved value has become, if autograd still has it.
+    pub fn end_forward(
+        &mut self,
+        (graph, evictor): (&Graph, &mut Evictor),
+        saved_as: impl Fn(ValueId) -> Option<ValueId>,
+    ) {
+        let Some((forward, readings)) = self.forward() else { return };
+        let Forward { mut trace, lookup, born, .. } = std::mem::take(forward);
+        let saves = std::mem::take(&mut trace.saves);
+        trace.saves.extend(saves.iter().filter_map(|&(node, it)| Some((node, saved_as(it)?))));
+        for (value, kernel) in born {
+            trace.note_gradient(value, graph[value].bytes, kernel, trace.kernels.len());
+        }
+        // A tape that has been renewed for its length has little left that backward could reach.
+        let is_worth_a_plan = 16 * trace.saves.len() > saves.len();
+        let (review, reserves) = Review::new((graph, evictor), (trace, lookup), is_worth_a_plan);
+        readings.expect(reserves.clone());
+        self.phase = Phase::Backward { reserves, has_begun: false, review: Some(review) };
+    }
+
+    /// A run of backward is about to give the `bare` weights a gradient.
+    pub fn begin_pass(&mut self, bare: &FxHashSet<StorageId>) {
+        self.readings.expect_gradients(bare);
+    }
+
+    /// What backward holds besides values, at the node `sequence`.
+    pub fn before_node(&mut self, (graph, evictor): (&Graph, &Evictor), sequence: u64) -> Reserve {
+        let Phase::Backward { reserves, has_begun, .. } = &mut self.phase else {
+            let waiting = self.readings.between_operators(evictor.used());
+            return Reserve { position: graph.values().len(), waiting, ..Reserve::default() };
+        };
+        *has_begun = true;
+        let sequence = sequence.saturating_sub(self.first_sequence);
+        let (index, reserve) = (reserves.index(sequence), reserves.at(sequence));
+        let read = self.readings.before_node(sys::current_pass(), index, reserve, evictor.used());
+        let waiting = read.unwrap_or(reserve.waiting);
+        // Fewer gradients than expected may only mean that the others are still to come.
+        let coming = reserve.coming + reserve.waiting.saturating_sub(waiting);
+        Reserve { waiting, coming, ..reserve }
+    }
+
+    /// The node has been given a value.
+    pub fn after_replay(&mut self, evictor: &Evictor) {
+        self.readings.after_replay(evictor.used());
+    }
+
+    pub fn has_begun_backward(&self) -> bool {
+        matches!(self.phase, Phase::Backward { has_begun: true, .. })
+    }
+
+    /// Learns from the call, once. `pass` is the run of backward that has just run its last node, if one
+    /// has, and `describe` names some values as parts of so many bytes. Returns work that needs no lock.
+    pub fn review(
+        &mut self,
+        evictor: &Evictor,
+        pass: Option<u64>,
+        describe: &dyn Fn(&[ValueId], u64) -> String,
+    ) -> Option<impl FnOnce() + use<>> {
+        let Phase::Backward { review, has_begun, .. } = &mut self.phase else { return None };
+        let review = review.take().filter(|_| !self.readings.devices().is_empty())?;
+        let (peak, real) = self.readings.end_backward(pass);
+        let (limits, progress, real) =
+            (evictor.limits(), evictor.progress(), has_begun.then_some(real));
+        let (region, asked, promised) = (self.region.clone(), self.asked, self.promised);
+        region.account.emit(profile::Event::Planned(progress.added_cost as f64 / PER_SECOND));
+        room::note_end(region.spec.location, limits, progress.limit, peak);
+        let ((floor, values), is_tight) = (&progress.floor, progress.is_tight);
+        let holdings = is_above(peak, promised).then(|| describe(values, peak.max(*floor)));
+        Some(move || {
+            let (plan, is_first) = review.finish(limits, (peak, is_tight), real);
+            let (Some(holdings), plan) = (holdings, plan.unwrap_or_default()) else { return };
+            let origin = if asked == Budget::Auto { " (all that the device had left)" } else { "" };
+            let when =
+                if plan.fits && is_first { " in its first call with these shapes" } else { "" };
+            let needed = plan.smallest_budget.filter(|&size| !is_above(peak, size));
+            let [promised, peak, needed] =
+                [promised, peak, needed.unwrap_or(round_up(peak))].map(show);
+            region.warn(("budget", asked), |spec| {
+                format!(
+                    "{spec} cannot meet its budget of {promised}{origin}{when}: it took {peak}, and \
+                     needs at once {holdings}; the smallest budget that would work is {needed}"
+                )
+            });
+        })
+    }
+}

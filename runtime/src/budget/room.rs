@@ -1,0 +1,75 @@
+//! How much of a device a call may use.
+
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
+
+use remat_plan::Limits;
+use rustc_hash::{FxBuildHasher, FxHashMap};
+
+use super::registry;
+use crate::lock::lock;
+use crate::spec::Location;
+use crate::sys::{self, Device, Thread};
+
+/// This share of the room, up to a limit, is left for gaps in the allocator and for all but tensors.
+const MARGIN_SHARE: u64 = 8;
+const LARGEST_MARGIN: u64 = 2 << 30;
+/// A CPU needs this besides, for the heap's idle pages and for what its libraries allocate.
+const HOST_MARGIN: u64 = 20 << 20;
+/// Reading the host's room takes several files, so a budget that is far below it uses a recent reading.
+const RECENT: Duration = Duration::from_millis(200);
+/// Each call that does not run out tries for this share of what has been withheld.
+const RECOVERY: u64 = 16;
+
+/// For each region: bytes that its device seemed to have, and that could not be allocated.
+static WITHHELD: Mutex<FxHashMap<Location, u64>> =
+    Mutex::new(FxHashMap::with_hasher(FxBuildHasher));
+
+fn on_host(asked: u64) -> u64 {
+    static LAST: Mutex<Option<(Instant, u64)>> = Mutex::new(None);
+    let last = lock(&LAST).filter(|&(when, room)| asked < room / 8 && when.elapsed() < RECENT);
+    last.map(|(_, room)| room).unwrap_or_else(|| {
+        let room = sys::host_room().saturating_add(sys::idle_heap_bytes());
+        *lock(&LAST) = Some((Instant::now(), room));
+        room
+    })
+}
+
+/// What is left for a call that has `asked` for so much. A device that cannot say counts as the CPU.
+///
+/// If this thread's earlier calls have run short and hold more than is left, they give up half the
+/// difference. No lock may be held.
+pub(crate) fn find_room(device: Device, asked: u64) -> (Device, u64) {
+    let find = || device.room().map_or_else(|| (Device::CPU, on_host(asked)), |it| (device, it));
+    let (device, before) = find();
+    let mut room = before;
+    for holder in registry::of_thread(Some(Thread::current())).iter().filter(|_| before < asked) {
+        while let Some(freed @ 1..) = holder.give_way(&mut |own, evictor, is_waiting| {
+            is_waiting
+                && own.contains(&device)
+                && evictor.progress().is_tight
+                && evictor.used() > room
+        }) {
+            room += freed;
+        }
+    }
+    if room > before { find() } else { (device, room) }
+}
+
+/// The part of a device's `room` that a region's call may plan to use.
+pub(super) fn usable(region: Location, device: Device, room: u64) -> u64 {
+    let usable = room - (room / MARGIN_SHARE).min(LARGEST_MARGIN);
+    let usable = usable - if device.is_cpu() { HOST_MARGIN.min(usable / 3) } else { 0 };
+    usable - lock(&WITHHELD).get(&region).map_or(0, |&bytes| bytes.min(usable / 2))
+}
+
+/// A region's call has ended with this `limit`, which is below its budget if it has run out.
+pub(super) fn note_end(region: Location, limits: Limits, limit: u64, peak: u64) {
+    let mut all = lock(&WITHHELD);
+    let withheld = all.entry(region).or_default();
+    // A failure far below the room had some other cause, which may well have passed.
+    *withheld = match limit < limits.most() && peak > limits.usable() / 2 {
+        true => withheld.saturating_add(limits.usable() - limit),
+        false => *withheld - withheld.div_ceil(RECOVERY),
+    };
+}

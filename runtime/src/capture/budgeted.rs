@@ -1,0 +1,140 @@
+//! Tells a tape's budget what its call does, and has the executor take the actions that follow.
+
+use std::any::Any;
+use std::cell::LazyCell;
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use remat_plan::graph::{OpId, Operator, ScopeId};
+use smallvec::SmallVec;
+
+use super::writes;
+use crate::budget::{self, Input};
+use crate::sys::{Invocation, Pass, Segments, Thread, Work};
+use crate::tape::{Locked, State, Tape, holdings};
+use crate::{frame, replay};
+
+/// Hands the planner the results that the program has let go of.
+pub(super) fn poll(locked: &mut Locked, at_all: bool) {
+    if locked.budget.is_some() {
+        let dropped = locked.poll(at_all);
+        replay::settle(locked);
+        if locked.describes {
+            dropped.into_iter().for_each(|value| locked.take_over(value));
+        }
+    }
+}
+
+/// Makes room for an operator's results. Whatever asks a device runs unlocked.
+pub(super) fn before_operator(
+    locked: &mut Locked,
+    invocation: &Invocation<'_>,
+    scope: ScopeId,
+) -> Option<()> {
+    let device = invocation.device();
+    if let Some(asked) = locked.budget.as_ref()?.wants_room_on(device) {
+        let room = locked.unlocked(|| budget::find_room(device, asked));
+        let (budget, _, evictor) = locked.budgeted()?;
+        budget.settle_on(evictor, room);
+    }
+    let (budget, _, evictor) = locked.budgeted()?;
+    if let Some(device) = budget.has_become_crowded(evictor) {
+        locked.unlocked(|| Segments::expand(device));
+    }
+    poll(locked, false);
+
+    let mut slots = SmallVec::<[_; 4]>::new();
+    for (index, facts) in invocation.inputs().iter().enumerate() {
+        let Some(storage) = facts.storage() else { continue };
+        let is_parameter = || invocation.is_parameter(index);
+        slots.push((index, writes::slot_of(locked, (facts, &storage), scope, is_parameter)));
+    }
+    let slots = slots.into_iter().map(|(index, slot)| (index, &locked.slots[slot]));
+    let inputs: SmallVec<[Input; 4]> = slots
+        .map(|(index, slot)| Input { index, value: slot.current, is_parameter: slot.is_parameter })
+        .collect();
+    let (budget, graph, evictor) = locked.budgeted()?;
+    budget.before_operator((graph, evictor), (invocation, &inputs));
+    replay::settle(locked);
+
+    let (budget, _, evictor) = locked.budgeted()?;
+    let probe = budget.probe(evictor, invocation)?;
+    let rates = if device.is_cpu() { probe() } else { locked.unlocked(probe) };
+    locked.budgeted().map(|(budget, _, evictor)| budget.set_rates(evictor, device, rates))
+}
+
+pub(super) fn after_operator(locked: &mut Locked, operator: (Option<OpId>, &Operator), work: Work) {
+    if let Some((budget, graph, evictor)) = locked.budgeted() {
+        budget.after_operator((graph, evictor), operator, work);
+        replay::settle(locked);
+    }
+}
+
+pub(super) fn end_forward(locked: &mut Locked) {
+    let State { budget: Some(budget), graph, planner, slots, notes, .. } = &mut **locked else {
+        return;
+    };
+    budget.end_forward((graph, &mut planner.evictor), |value| {
+        Some(&slots[notes[value].slot]).filter(|slot| slot.packs > 0).map(|slot| slot.current)
+    });
+    replay::settle(locked);
+    match locked.packs {
+        0 => review(locked, None),
+        // So that an allocation that fails in backward, or before it, can be tried again.
+        _ => frame::record_everywhere(locked),
+    }
+}
+
+fn tapes_of(thread: Thread) -> impl Iterator<Item = Arc<Tape>> {
+    let holders = budget::any().then(|| budget::of_thread(Some(thread))).unwrap_or_default();
+    holders.into_iter().filter_map(|holder| (holder as Arc<dyn Any + Send + Sync>).downcast().ok())
+}
+
+pub(super) fn begin_pass(pass: &Pass) {
+    if !budget::any() {
+        return;
+    }
+    // A weight's own node has the last sequence number, and belongs to whichever thread came first.
+    let own = pass.nodes().into_iter().filter(|&(_, sequence)| sequence < u64::MAX);
+    let (threads, bare) = (BTreeSet::from_iter(own.map(|(thread, _)| thread)), pass.bare_weights());
+    let optimised = LazyCell::new(|| pass.optimised_nodes());
+    for (thread, tape) in
+        threads.into_iter().flat_map(|it| tapes_of(it).map(move |tape| (it, tape)))
+    {
+        let mut state = tape.lock();
+        let own = (thread, state.first_sequence)..=(thread, state.last_saver);
+        let Some((budget, _, evictor)) = state.budgeted() else { continue };
+        budget.begin_pass(&bare);
+        // This comes before backward, which the host may not survive. Turning the optimiser off would
+        // change bits.
+        if evictor.progress().is_tight && optimised.iter().any(|node| own.contains(node)) {
+            state.root().warn("optimiser", |spec| {
+                format!(
+                    "{spec} may not meet its budget, because TorchScript's optimiser has joined its \
+                     operators into nodes that need all their saved values at once; call \
+                     `tch::jit::set_graph_executor_optimize(false)` before the module's first call"
+                )
+            });
+        }
+    }
+}
+
+pub(super) fn end_pass() {
+    for tape in tapes_of(Thread::current()) {
+        let mut state = tape.lock();
+        if state.budget.as_ref().is_some_and(|budget| budget.has_begun_backward()) {
+            review(&mut state, None);
+        }
+    }
+}
+
+/// `pass` is the run of backward that has just run the tape's last node, if one has.
+pub(super) fn review(locked: &mut Locked, pass: Option<u64>) {
+    let Some(mut budget) = locked.budget.take() else { return };
+    let describe = |values: &[_], total| holdings(locked, values, total);
+    let work = budget.review(&locked.planner.evictor, pass, &describe);
+    locked.budget = Some(budget);
+    if let Some(work) = work {
+        locked.unlocked(work);
+    }
+}
