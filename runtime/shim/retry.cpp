@@ -88,12 +88,13 @@ void run_with_retries(Retry retry, torch::jit::Stack& stack, size_t base, c10::D
       return retry.is_random ? run_random(arguments, device, run) : run();
     } catch (std::exception& error) {
       note_error(error);
-      const size_t length = last_error().size();
+      const std::string cause = last_error();
       if (!handlers.out_of_memory(devices_of(device, arguments), tries)) {
-        if (last_error().size() <= length) throw;
+        if (last_error() == cause) throw;
         auto* own = dynamic_cast<c10::Error*>(&error);
-        TORCH_CHECK_WITH(OutOfMemoryError, own != nullptr, last_error());
-        own->add_context(last_error().substr(last_error().find("remat:", length)));
+        const size_t note = last_error().starts_with(cause) ? last_error().find("remat:", cause.size()) : std::string::npos;
+        TORCH_CHECK_WITH(OutOfMemoryError, own != nullptr && note != std::string::npos, last_error());
+        own->add_context(last_error().substr(note));
         throw;
       }
     }
