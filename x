@@ -30,6 +30,8 @@ Usage: ./x COMMAND [ARGS]
   lint          Run rustfmt, clippy and rustdoc, with warnings denied, and look for import cycles
   bench [ARGS]  Measure remat against PyTorch (./x bench --help)
   bench trace   Plan a step that was traced on an H100 (./x bench trace --help)
+  bench allocator
+                Count flushes and reserved bytes on the CUDA stand-in (./x bench allocator --help)
   gpu [ARGS]    Run the tests and benchmarks on a CUDA device; ARGS: tests ..., or bench ...
   gpu --pack    Build those into a folder that needs only Python's torch 2.11 to run
   tch V [ARGS]  Run the tests against tch V, from 0.17 to 0.27, and its libtorch
@@ -94,6 +96,11 @@ case $command in
       exec cargo run --quiet --manifest-path "$root/traces/Cargo.toml" -- "${@:2}"
     fi
     set_up
+    if [ "${1:-}" = allocator ]; then
+      build_extension --lib
+      python_on_stand_in "$root/tests/cuda/bench_allocator.py" "${@:2}"
+      exit
+    fi
     run_binary bench "$@"
     ;;
   gpu) run_on_gpu "$@" ;;

@@ -28,6 +28,7 @@ const SOURCES: &[&str] = &[
     "watch",
     "weak_tensor",
     "unstable/borrowed",
+    "unstable/custom_node",
     "unstable/engine",
     "unstable/handoff",
     "unstable/key",

@@ -15,11 +15,14 @@ build_stand_in() {
   ln -sf libcuda.so.1 "$1/libnvidia-ml.so.1"
 }
 
-# Needs the extension: test_on_stand_in [UNITTEST_ARGS]
-test_on_stand_in() {
+# Needs the extension: python_on_stand_in PYTHON_ARGS
+python_on_stand_in() {
   local folder
   folder=$(realpath -m "${CARGO_TARGET_DIR:-$root/target}/stand_in")
   build_stand_in "$folder"
-  LD_PRELOAD=$folder/libcuda.so.1 LD_LIBRARY_PATH=$folder:$LD_LIBRARY_PATH \
-    python3 -B -m unittest discover --start-directory "$root/tests/cuda" "$@"
+  LD_PRELOAD=$folder/libcuda.so.1 LD_LIBRARY_PATH=$folder:$LD_LIBRARY_PATH python3 -B "$@"
+}
+
+test_on_stand_in() {
+  python_on_stand_in -m unittest discover --start-directory "$root/tests/cuda" "$@"
 }

@@ -63,7 +63,7 @@ enum Section {
     Compile,
     /// Peaks and recomputation under budgets, and the time that planning takes.
     Budget,
-    /// The chunked loss, against libtorch's.
+    /// The chunked loss, against the whole one and PyTorch's linear_cross_entropy.
     Chunks,
     /// The cost of recording, of regions that are off, and of depth.
     Overhead,

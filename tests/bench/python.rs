@@ -7,6 +7,7 @@ use std::process::{Child, ChildStdout, Command, Stdio};
 use anyhow::{Context, Result, bail, ensure};
 use remat_tests::native;
 use serde_json::{Value, from_value, json};
+use tch::{Device, Tensor};
 use tempfile::TempDir;
 
 use crate::Options;
@@ -19,8 +20,16 @@ macro_rules! embed {
 }
 
 /// They travel in the binary, since `./x gpu --pack` packs no sources.
-const SCRIPTS: &[(&str, &str)] =
-    &embed!["card.py", "large.py", "main.py", "measure.py", "model.py", "stacks.py", "ways.py"];
+const SCRIPTS: &[(&str, &str)] = &embed![
+    "card.py",
+    "large.py",
+    "loss.py",
+    "main.py",
+    "measure.py",
+    "model.py",
+    "stacks.py",
+    "ways.py"
+];
 
 pub struct Python {
     process: RefCell<(Child, BufReader<ChildStdout>)>,
@@ -99,6 +108,22 @@ impl Python {
         self.release()?;
         let (times, peak, reserved) = from_value(answer?)?;
         Ok(Cost::new(times, peak, reserved))
+    }
+
+    /// Sets up `linear_cross_entropy` on hidden states, a weight and targets. Returns the loss and a
+    /// step's peak, unless this PyTorch has no such function.
+    pub fn load_loss(&self, tensors: [&Tensor; 3], chunk_rows: i64) -> Result<Option<(f64, u64)>> {
+        let file = self.folder.path().join("loss.npz");
+        let tensors = tensors.map(|tensor| tensor.detach().to_device(Device::Cpu));
+        Tensor::write_npz(
+            &Vec::from_iter(["hidden", "weight", "targets"].into_iter().zip(tensors)),
+            &file,
+        )?;
+        Ok(from_value(self.ask(json!(["load_loss", file, chunk_rows]))?)?)
+    }
+
+    pub fn timed_loss(&self) -> Timed<'_> {
+        Box::new(move || Ok(from_value(self.ask(json!(["time_loss"]))?)?))
     }
 
     /// The names and values of the device's rates.

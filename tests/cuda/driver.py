@@ -10,6 +10,7 @@ from dataclasses import dataclass
 _library = ctypes.CDLL(None)
 _library.stand_in_leave_free.argtypes = [ctypes.c_int, ctypes.c_size_t]
 _library.stand_in_used.restype = ctypes.c_size_t
+_library.stand_in_copied_on_device.restype = ctypes.c_size_t
 _library.stand_in_end_trace.restype = ctypes.c_char_p
 
 # A device, and a stream's handle, which is 0 for the device's default stream.
@@ -19,6 +20,11 @@ Stream = tuple[int, int]
 def used(device: int = 0) -> int:
     """The bytes that the driver has given out."""
     return int(_library.stand_in_used(device))
+
+
+def copied_on_device() -> int:
+    """The bytes of all copies within a device so far."""
+    return int(_library.stand_in_copied_on_device())
 
 
 def leave_free(size: int, device: int = 0) -> None:

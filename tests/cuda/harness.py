@@ -41,6 +41,12 @@ def leaf(*shape: int, device: int = 0, dtype: torch.dtype = torch.float32) -> Te
 
 
 class Model(ABC):
+    # How much of its longest input the next step takes, if it can take less.
+    share = 1.0
+
+    def part_of(self, longest: int) -> int:
+        return round(self.share * longest)
+
     @abstractmethod
     def loss(self, each: Wrapper = plain) -> Tensor:
         """Runs each block inside `each`."""

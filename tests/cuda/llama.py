@@ -35,7 +35,8 @@ class Llama(Model):
 
     def rotate(self, x: Tensor) -> Tensor:
         turned = torch.cat([-x[..., HEAD // 2 :], x[..., : HEAD // 2]], -1)
-        return x * self.angles + turned * self.angles
+        angles = self.angles[: x.shape[2]]
+        return x * angles + turned * angles
 
     def attention(self, x: Tensor, own: dict[str, Tensor]) -> Tensor:
         q, k, v = (F.linear(x, own[it]).unflatten(2, (-1, HEAD)).transpose(1, 2) for it in "qkv")
@@ -51,8 +52,9 @@ class Llama(Model):
         return x + F.linear(hidden, own["down"])
 
     def loss(self, each: Wrapper = plain) -> Tensor:
-        x = F.embedding(self.tokens, self.table)
+        tokens = self.tokens[:, : self.part_of(LENGTH)]
+        x = F.embedding(tokens, self.table)
         for own in self.blocks:
             x = each(partial(self.block, x, own))
         hidden = self.norm(x).flatten(0, 1)
-        return F.cross_entropy(F.linear(hidden, self.head).float(), self.tokens.flatten())
+        return F.cross_entropy(F.linear(hidden, self.head).float(), tokens.flatten())

@@ -29,6 +29,15 @@ fn the_last_row_is_an_automatic_budget() {
 }
 
 #[test]
+fn the_automatic_budget_has_a_limit_and_so_saves_memory() {
+    let stdout = Scratch::new().succeed("--device cpu --steps 2");
+    let rows = table(&stdout);
+    let (plain, checkpoint, auto) = (&rows[0], &rows[1], rows.last().unwrap());
+    assert!(auto.bit_equal && stdout.contains("under a limit"), "{stdout}");
+    assert!(checkpoint.peak < auto.peak && auto.peak < plain.peak / 2, "{stdout}");
+}
+
+#[test]
 fn four_policy_files_give_four_peaks_and_the_same_gradients() {
     let scratch = Scratch::new();
     // The depth keeps swap.toml's peak, which varies with the disk, apart from its neighbours'.

@@ -1,5 +1,6 @@
 //! Safe wrappers around the C++ shim. This is the only module with `unsafe`.
 
+mod custom_node;
 mod device;
 mod excerpt;
 mod ffi;
@@ -24,6 +25,7 @@ mod stream;
 mod tensor;
 mod work;
 
+pub(crate) use custom_node::{Backward, attach_backward};
 pub(crate) use device::accelerators;
 pub(crate) use excerpt::{Excerpt, Placed};
 pub(crate) use ffi::{

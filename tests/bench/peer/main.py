@@ -13,6 +13,7 @@ import torch
 import measure
 from card import Card
 from large import Gpt2, Llama, ResNet50
+from loss import Loss
 from model import Model, read
 from stacks import Stack
 
@@ -28,6 +29,7 @@ class Peer:
     """A request is the name of a method, and then its arguments."""
 
     model: Model
+    loss: Loss
 
     def __init__(self, device: str) -> None:
         self.device = device
@@ -45,6 +47,16 @@ class Peer:
 
     def alone(self, way: str, steps: int) -> tuple[list[float], int, int]:
         return measure.alone(self.model, way, steps)
+
+    def load_loss(self, file: str, chunk_rows: int) -> tuple[float, int] | None:
+        """The loss and its peak, unless this PyTorch is too old."""
+        if not hasattr(torch.nn, "LinearCrossEntropyOptions"):
+            return None
+        self.loss = Loss(file, self.device, chunk_rows)
+        return self.loss.step(), self.loss.peak()
+
+    def time_loss(self) -> float:
+        return self.loss.seconds()
 
     def release(self) -> None:
         torch.cuda.empty_cache()

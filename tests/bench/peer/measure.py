@@ -1,6 +1,7 @@
 """Measures a model's step."""
 
 import time
+from collections.abc import Callable
 
 import torch
 from torch.profiler import ProfilerActivity, profile
@@ -18,12 +19,16 @@ def seconds(model: Model, way: str) -> float:
 
 
 def peak_and_matmuls(model: Model, way: str) -> tuple[int, int]:
-    seconds(model, way)
-    if model.input.is_cuda:
+    return peak_and_matmuls_of(lambda: seconds(model, way), model.input.is_cuda, is_compiled(way))
+
+
+def peak_and_matmuls_of(step: Callable[[], object], is_cuda: bool, compiled: bool) -> tuple[int, int]:
+    step()
+    if is_cuda:
         torch.cuda.reset_peak_memory_stats()
         before = torch.cuda.memory_allocated()
     with profile(activities=[ProfilerActivity.CPU], profile_memory=True) as profiler:
-        seconds(model, way)
+        step()
     assert profiler.profiler is not None
     events = sorted(profiler.profiler.kineto_results.events(), key=lambda event: event.start_ns())
     now = peak = matmuls = end = 0
@@ -35,12 +40,12 @@ def peak_and_matmuls(model: Model, way: str) -> tuple[int, int]:
             if event.nbytes() > 0 and event.start_ns() < end:
                 matmuls, end = matmuls + 1, 0
         elif event.name().removeprefix("aten::") in MATMULS:
-            if is_compiled(way):
+            if compiled:
                 # Compiled code allocates beforehand.
                 matmuls += 1
             else:
                 end = event.end_ns()
-    return torch.cuda.max_memory_allocated() - before if model.input.is_cuda else peak, matmuls
+    return torch.cuda.max_memory_allocated() - before if is_cuda else peak, matmuls
 
 
 def alone(model: Model, way: str, steps: int) -> tuple[list[float], int, int]:

@@ -30,6 +30,7 @@ struct Block {
 };
 
 Card cards[kDevices];
+size_t copied_on_device = 0;
 auto& blocks = *new std::map<const char*, Block>;
 
 size_t round_up(size_t bytes, size_t unit) { return (bytes + unit - 1) / unit * unit; }
@@ -96,6 +97,11 @@ size_t stand_in_used(int device) {
   return cards[device].used;
 }
 
+size_t stand_in_copied_on_device() {
+  auto held = lock();
+  return copied_on_device;
+}
+
 int cudaMemGetInfo(size_t* free, size_t* total) {
   auto held = lock();
   const Card& card = cards[current_device];
@@ -138,6 +144,7 @@ int cudaPointerGetAttributes(cudaPointerAttributes* attributes, const char* addr
 
 int cudaMemcpyAsync(void* target, const void* source, size_t bytes, cudaMemcpyKind kind, cudaStream_t stream) {
   auto held = lock();
+  if (kind == cudaMemcpyDeviceToDevice) copied_on_device += bytes;
   return copy(direction(kind), target, source, bytes, stream);
 }
 

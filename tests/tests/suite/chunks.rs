@@ -133,6 +133,10 @@ impl Setup {
                 assert!(chunked.allclose(&whole, 0.0, margin, true), "{context}");
             }
             let [off, on] = assert_bit_equal(target, |case| drop(self.run(case, true)));
+            if self.reduction != Reduction::None {
+                assert_eq!(recomputed(&on), 0, "{self:?} on {target:?}\n{on}");
+                continue;
+            }
             let rows = self.positions.iter().product::<i64>() as u64;
             assert!(recomputed(&on) >= rows * ROW_BYTES, "{self:?} on {target:?}\n{on}");
             if rows > 100 {
@@ -221,12 +225,13 @@ fn shifted_views_need_no_copy_by_the_caller_and_no_gradients() {
 const ROWS: i64 = 2048;
 const ALL_LOGITS: u64 = ROWS as u64 * ROW_BYTES;
 
-/// A small model whose logits dwarf the rest, with its loss in 32 chunks.
+/// A small model whose logits dwarf the rest, with each row's loss in 32 checkpointed chunks.
 fn model(case: &Case, around: &Region) {
     let (weight, input) = (case.weight(&[CLASSES, WIDTH]), case.weight(&[ROWS, WIDTH]));
     let targets = case.target.place(&Tensor::randint(CLASSES, [ROWS], LABELS));
-    let head = LinearCrossEntropy::default().chunk_bytes(ALL_LOGITS / 32);
-    around.run(|| head.loss(&input.tanh(), &weight, None, &targets).unwrap()).backward();
+    let head =
+        LinearCrossEntropy::default().chunk_bytes(ALL_LOGITS / 32).reduction(Reduction::None);
+    around.run(|| head.loss(&input.tanh(), &weight, None, &targets).unwrap().mean(None)).backward();
 }
 
 #[test]

@@ -14,6 +14,7 @@ mod heap;
 mod holding;
 mod host_memory;
 mod long_runs;
+mod loss;
 mod messages;
 mod missed_budgets;
 mod models;

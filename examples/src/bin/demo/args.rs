@@ -30,6 +30,9 @@ pub enum Command {
     Finetune(Finetune),
     /// Plot the small GPT's peak memory against its step time, over a range of budgets
     Sweep(Sweep),
+    /// The default job's child process
+    #[command(hide = true)]
+    Limited(LimitedRun),
 }
 
 #[derive(Args)]
@@ -129,6 +132,16 @@ pub struct Sweep {
     pub model: SmallModel,
 }
 
+#[derive(Args)]
+pub struct LimitedRun {
+    /// The bytes that a step may take
+    pub room: u64,
+    /// The file for the results
+    pub results: PathBuf,
+    #[command(flatten)]
+    pub model: SmallModel,
+}
+
 impl Memory {
     /// The variant that `--budget` or `--policy` asks for.
     pub fn variant(&self) -> Result<Option<Variant>> {
@@ -144,7 +157,7 @@ impl Memory {
     /// Prints what the budget or policy did in `row`'s run, and writes the `--report` file.
     pub fn show_report(&self, row: &Row) -> Result<()> {
         if self.budget.is_some() || self.policy.is_some() {
-            println!("\nThe report of \"{}\":\n{}", row.name, row.run.report);
+            println!("\nThe report of \"{}\":\n{}", row.name, row.report()?);
         }
         self.report.as_ref().map_or(Ok(()), |file| file.write(row))
     }

@@ -2,6 +2,7 @@
 
 mod args;
 mod finetune;
+mod limited;
 mod plot;
 mod report_file;
 mod results;
@@ -20,6 +21,7 @@ fn main() -> ExitCode {
         None => small::run(&cli.model, &cli.memory),
         Some(Command::Finetune(args)) => finetune::run(args),
         Some(Command::Sweep(args)) => sweep::run(args),
+        Some(Command::Limited(args)) => limited::run(args),
     };
     match result {
         Ok(()) => ExitCode::SUCCESS,

@@ -31,7 +31,7 @@ impl ReportFile {
     }
 
     pub fn write(&self, row: &Row) -> Result<()> {
-        files::replace_file(&self.path, &(self.render)(&row.run.report))?;
+        files::replace_file(&self.path, &(self.render)(row.report()?))?;
         println!("Wrote the report of \"{}\" to {}", row.name, self.path.display());
         Ok(())
     }

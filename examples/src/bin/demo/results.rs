@@ -1,8 +1,9 @@
 //! The table of runs.
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use bytesize::ByteSize;
 use comfy_table::{CellAlignment, Table, presets};
+use remat::Report;
 use remat_examples::model::LanguageModel;
 use remat_examples::progress;
 use remat_examples::train::{Run, Training};
@@ -23,13 +24,20 @@ impl Row {
         model: &dyn LanguageModel,
         store: &nn::VarStore,
     ) -> Result<Self> {
-        let on_step = progress::steps(&variant.name, training.steps);
-        let run = variant.scope(|| training.run(model, store, on_step))?;
-        Ok(Self { name: variant.name.clone(), run })
+        let mut on_step = progress::steps(&variant.name, training.steps);
+        let mut trainer = training.start(model, store)?;
+        for _ in 0..training.steps {
+            on_step(variant.scope(|| trainer.step())?);
+        }
+        Ok(Self { name: variant.name.clone(), run: trainer.finish()? })
     }
 
     pub fn peak(&self) -> u64 {
-        self.run.report.peak_bytes()
+        self.run.peak
+    }
+
+    pub fn report(&self) -> Result<&Report> {
+        self.run.report.as_ref().with_context(|| format!("{} has no report", self.name))
     }
 
     pub fn seconds(&self) -> f64 {
@@ -76,7 +84,7 @@ pub fn print_comparison<'a>(plain: &Row, rows: impl IntoIterator<Item = &'a Row>
 
 /// Says what `row`'s budget came to, since `"auto"` saves nothing on a device with room to spare.
 pub fn explain_budget(row: &Row) {
-    let regions = row.run.report.regions();
+    let regions = row.run.report.as_ref().map_or(&[][..], Report::regions);
     let Some(bytes) = regions.iter().find_map(|region| region.budget_bytes) else { return };
     let outcome = match regions.iter().map(|region| region.operators_rerun).sum() {
         0_u64 => "nothing ran again. A smaller --budget trades time for memory".to_owned(),

@@ -19,6 +19,7 @@ pub fn run(args: &Sweep) -> Result<()> {
     files::check_file(&args.output)?;
 
     let workload = Workload::new(&args.model)?;
+    workload.announce();
     let mut rows = train_each(&workload)?;
     for _ in 1..args.rounds {
         for (fastest, row) in rows.iter_mut().zip(train_each(&workload)?) {
@@ -40,7 +41,9 @@ pub fn run(args: &Sweep) -> Result<()> {
 /// The plain run, then those with regions around the blocks, then the budgets.
 fn train_each(workload: &Workload) -> Result<Vec<Row>> {
     let mut rows = vec![workload.train(&Variant::plain())?];
-    rows.extend(workload.train_per_block()?);
+    for variant in &workload.per_block {
+        rows.push(workload.train(variant)?);
+    }
     for percent in BUDGETS {
         let budget = Variant::budget(ByteSize(rows[0].peak() * percent / 100));
         rows.push(workload.train(&budget)?);

@@ -1,10 +1,19 @@
 //! A language model's output layer and loss, in chunks.
 
+mod checks;
+mod reduced;
+mod sum;
+
 use tch::{Kind, Reduction, TchError, Tensor};
 
-use crate::chunks::{cause, shape_of, split};
+use crate::chunks::{cause, split};
 use crate::sys::TensorFacts;
 use crate::{Error, Region};
+use checks::{check_shapes, check_types, product_kind};
+use reduced::Reduced;
+use sum::{Inputs, Sum};
+
+const NAME: &str = "LinearCrossEntropy";
 
 // Each chunk reads the whole weight and adds to its whole gradient, so it needs enough rows to be
 // worth that. An accelerator needs more, since its arithmetic is cheaper against its bandwidth.
@@ -13,9 +22,9 @@ const ACCELERATOR_CHUNK_BYTES: u64 = 256 << 20;
 
 /// An output layer and its cross-entropy, with only one chunk's logits in memory at a time.
 ///
-/// Each chunk is a checkpoint, which policies and reports know as `LinearCrossEntropy`. Chunks
-/// change the order of sums, so results are bit-equal to the same chunks without remat, and close
-/// to those of the whole loss.
+/// A mean or a sum skips ignored rows, and computes its gradients in forward, so call it under
+/// `no_grad` if no backward follows. With `Reduction::None`, each chunk is a checkpoint. Results are
+/// close to those of the whole loss, and have the same bits under any region or policy.
 ///
 /// ```
 /// use remat::LinearCrossEntropy;
@@ -79,8 +88,9 @@ impl LinearCrossEntropy {
         Self { reduction, ..self }
     }
 
-    /// The most bytes of one chunk's float logits, though a chunk has at least one row. Backward
-    /// needs three times that. The default is 64 MiB on a CPU, and 256 MiB on an accelerator.
+    /// The most bytes of one chunk's float logits, though a chunk has at least one row. Half
+    /// precision needs 1.5 times that, and `Reduction::None` three times. The default is
+    /// 64 MiB on a CPU, and 256 MiB on an accelerator.
     ///
     /// ```
     /// let head = remat::LinearCrossEntropy::default().chunk_bytes(16 << 20);
@@ -122,20 +132,33 @@ impl LinearCrossEntropy {
         bias: Option<&Tensor>,
         targets: &Tensor,
     ) -> Result<Tensor, Error> {
-        let region = Region::checkpoint("LinearCrossEntropy");
+        let (checkpoint, exclude) = (Region::checkpoint(NAME), Region::exclude(NAME));
         self.check_settings()?;
         let [classes, width] = check_shapes(hidden, weight, bias, targets)?;
         check_types(hidden, weight, bias, targets)?;
         let counted = self.count_labels(targets, classes)?;
 
         let rows = targets.numel() as i64;
-        let flat_hidden = hidden.f_reshape([rows, width]).map_err(failed)?;
-        let flat_targets = targets.f_reshape([rows]).map_err(failed)?;
-        let size = self.chunk_rows(hidden, rows, classes);
-        let losses = split([&flat_hidden, &flat_targets], 0, size)?
-            .map(|[hidden, targets]| region.run(|| self.chunk(&hidden, weight, bias, &targets)))
-            .collect::<Result<Vec<_>, _>>()?;
-        self.join(&losses, targets, counted).map_err(failed)
+        let inputs = Inputs {
+            hidden: hidden.f_reshape([rows, width]).map_err(failed)?,
+            weight: weight.shallow_clone(),
+            bias: bias.map(Tensor::shallow_clone),
+            targets: targets.f_reshape([rows]).map_err(failed)?,
+        };
+        let kind = product_kind(&inputs)?;
+        if self.reduction == Reduction::None {
+            let size = self.chunk_rows(hidden, rows, classes);
+            let losses = split([&inputs.hidden, &inputs.targets], 0, size)?
+                .map(|[x, labels]| checkpoint.run(|| self.each_row(&x, weight, bias, &labels)))
+                .collect::<Result<Vec<_>, _>>();
+            let join = |losses: Vec<_>| Tensor::f_cat(&losses, 0)?.f_reshape(targets.size());
+            return losses.and_then(join).map_err(failed);
+        }
+        let (ignore_index, smoothing) = (self.ignore_index, self.label_smoothing);
+        let chunk_rows = self.chunk_rows(hidden, counted, classes);
+        let sum = Sum { ignore_index, smoothing, counted, chunk_rows, kind };
+        let divisor = if self.reduction == Reduction::Mean { counted } else { 1 };
+        Reduced { sum, divisor, checkpoint }.forward(&inputs, &exclude).map_err(failed)
     }
 
     fn check_settings(&self) -> Result<(), Error> {
@@ -185,105 +208,22 @@ impl LinearCrossEntropy {
         rows.div_ceil(rows.div_ceil(most)) as i64
     }
 
-    /// A chunk is summed, never averaged: chunks differ in how many of their labels count.
-    fn chunk(
+    fn each_row(
         &self,
         hidden: &Tensor,
         weight: &Tensor,
         bias: Option<&Tensor>,
         targets: &Tensor,
-    ) -> Result<Tensor, Error> {
-        // Only libtorch knows which types go together, since autocast may be on.
-        let mut logits = hidden.f_linear(weight, bias).map_err(|error| {
-            let bias = bias.map(|bias| format!(" and `bias` ({:?})", bias.kind()));
-            Error::new(format!(
-                "cannot apply `weight` ({:?}){} to `hidden` ({:?}): {}",
-                weight.kind(),
-                bias.unwrap_or_default(),
-                hidden.kind(),
-                cause(&error)
-            ))
-        })?;
+    ) -> Result<Tensor, TchError> {
+        let mut logits = hidden.f_linear(weight, bias)?;
         if logits.kind() != Kind::Double {
-            logits = logits.f_to_kind(Kind::Float).map_err(failed)?;
+            logits = logits.f_to_kind(Kind::Float)?;
         }
-        let reduction =
-            if self.reduction == Reduction::None { Reduction::None } else { Reduction::Sum };
         let (ignored, smoothing) = (self.ignore_index, self.label_smoothing);
-        logits
-            .f_cross_entropy_loss(targets, None::<Tensor>, reduction, ignored, smoothing)
-            .map_err(failed)
-    }
-
-    fn join(&self, losses: &[Tensor], targets: &Tensor, counted: i64) -> Result<Tensor, TchError> {
-        let sum = || Tensor::f_stack(losses, 0)?.f_sum(None);
-        match self.reduction {
-            Reduction::None => Tensor::f_cat(losses, 0)?.f_reshape(targets.size()),
-            Reduction::Mean => sum()?.f_div_scalar(counted),
-            _ => sum(),
-        }
+        logits.f_cross_entropy_loss(targets, None::<Tensor>, Reduction::None, ignored, smoothing)
     }
 }
 
 fn failed(error: TchError) -> Error {
     Error::new(format!("cannot compute the loss: {}", cause(&error)))
-}
-
-/// The number of classes, and the width.
-fn check_shapes(
-    hidden: &Tensor,
-    weight: &Tensor,
-    bias: Option<&Tensor>,
-    targets: &Tensor,
-) -> Result<[i64; 2], Error> {
-    let wrong = |name: &str, shape: &[i64], wanted: String| {
-        Err(Error::new(format!("`{name}` has the shape {shape:?}, but must be {wanted}")))
-    };
-    let hidden = shape_of(hidden, "hidden")?;
-    let Some((&width, positions)) = hidden.split_last() else {
-        return wrong("hidden", &hidden, "[.., width]".into());
-    };
-    let weight = shape_of(weight, "weight")?;
-    let classes = match weight[..] {
-        [classes, columns] if classes > 0 && columns == width => classes,
-        _ => {
-            let wanted =
-                format!("[classes, {width}] with at least one class, as `hidden` is {hidden:?}");
-            return wrong("weight", &weight, wanted);
-        }
-    };
-    let bias = bias.map(|bias| shape_of(bias, "bias")).transpose()?;
-    if let Some(bias) = bias.filter(|bias| *bias != [classes]) {
-        return wrong("bias", &bias, format!("[{classes}], as `weight` is {weight:?}"));
-    }
-    let targets = shape_of(targets, "targets")?;
-    if targets != positions {
-        return wrong("targets", &targets, format!("{positions:?}, as `hidden` is {hidden:?}"));
-    }
-    Ok([classes, width])
-}
-
-fn check_types(
-    hidden: &Tensor,
-    weight: &Tensor,
-    bias: Option<&Tensor>,
-    targets: &Tensor,
-) -> Result<(), Error> {
-    use Kind::{BFloat16, Double, Float, Half, Int64};
-    const REAL: &[Kind] = &[Float, Double, Half, BFloat16];
-    let home = TensorFacts::of(hidden, TensorFacts::device);
-    let check = |name: &str, tensor: &Tensor, kinds: &[Kind]| {
-        let device = TensorFacts::of(tensor, TensorFacts::device);
-        let fault = match tensor.f_kind() {
-            _ if device != home => format!("is on {device}, but `hidden` is on {home}"),
-            Ok(kind) if kinds.contains(&kind) => return Ok(()),
-            Ok(kind) => format!("is of the type {kind:?}, but must be of {kinds:?}"),
-            Err(_) => format!("is of an unknown type, but must be of {kinds:?}"),
-        };
-        Err(Error::new(format!("`{name}` {fault}")))
-    };
-    check("hidden", hidden, REAL)?;
-    check("weight", weight, REAL)?;
-    bias.map_or(Ok(()), |bias| check("bias", bias, REAL))?;
-    check("targets", targets, &[Int64])
 }
