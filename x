@@ -32,6 +32,7 @@ Usage: ./x COMMAND [ARGS]
   bench trace   Plan a step that was traced on an H100 (./x bench trace --help)
   bench allocator
                 Count flushes and reserved bytes on the CUDA stand-in (./x bench allocator --help)
+  bench longest Find the longest sequence for a Llama of 8 billion weights, on a card or the stand-in
   gpu [ARGS]    Run the tests and benchmarks on a CUDA device; ARGS: tests ..., or bench ...
   gpu --pack    Build those into a folder that needs only Python's torch 2.11 to run
   tch V [ARGS]  Run the tests against tch V, from 0.17 to 0.27, and its libtorch
@@ -99,6 +100,13 @@ case $command in
     if [ "${1:-}" = allocator ]; then
       build_extension --lib
       python_on_stand_in "$root/tests/cuda/bench_allocator.py" "${@:2}"
+      exit
+    fi
+    if [ "${1:-}" = longest ] && ! have nvidia-smi; then
+      in_workspace build --bin bench
+      # The stand-in has no cuDNN, whose attention libtorch prefers on an H100.
+      STAND_IN_HOST_GIB=512 TORCH_CUDNN_SDPA_DEPRIORITIZED=1 \
+        on_stand_in "${CARGO_TARGET_DIR:-$root/target}/debug/bench" "$@"
       exit
     fi
     run_binary bench "$@"

@@ -15,13 +15,16 @@ build_stand_in() {
   ln -sf libcuda.so.1 "$1/libnvidia-ml.so.1"
 }
 
-# Needs the extension: python_on_stand_in PYTHON_ARGS
-python_on_stand_in() {
+# on_stand_in PROGRAM [ARGS]
+on_stand_in() {
   local folder
   folder=$(realpath -m "${CARGO_TARGET_DIR:-$root/target}/stand_in")
   build_stand_in "$folder"
-  LD_PRELOAD=$folder/libcuda.so.1 LD_LIBRARY_PATH=$folder:$LD_LIBRARY_PATH python3 -B "$@"
+  LD_PRELOAD=$folder/libcuda.so.1 LD_LIBRARY_PATH=$folder:$LD_LIBRARY_PATH "$@"
 }
+
+# Needs the extension: python_on_stand_in PYTHON_ARGS
+python_on_stand_in() { on_stand_in python3 -B "$@"; }
 
 test_on_stand_in() {
   python_on_stand_in -m unittest discover --start-directory "$root/tests/cuda" "$@"

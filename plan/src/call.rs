@@ -32,7 +32,8 @@ impl Call {
                 Some(op) => graph.add_output(op, bytes, old),
                 None => graph.add_input(bytes),
             };
-            kernel.result_bytes += if old.is_some() { 0 } else { bytes };
+            kernel.result_bytes =
+                kernel.result_bytes.saturating_add(if old.is_some() { 0 } else { bytes });
             trace.events.extend(old.map(|old| Event::LetGo(old, Retention::Drop)));
             trace.events.push(Event::Arrive(value));
         }

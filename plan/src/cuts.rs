@@ -39,7 +39,13 @@ const SOURCE: usize = 0;
 const SINK: usize = 1;
 
 impl<'a> Cuts<'a> {
-    pub fn new(Call { graph, trace, .. }: &'a Call) -> Self {
+    /// `None` if the sums of its costs or bytes could reach an edge that stands for no limit.
+    pub fn new(Call { graph, trace, .. }: &'a Call) -> Option<Self> {
+        let bytes = graph.values().map(|value| graph[value].bytes);
+        let total = graph.ops().map(|op| graph[op].cost).chain(bytes).fold(0, u64::saturating_add);
+        if total >= UNBOUNDED {
+            return None;
+        }
         let (network, choices, known, flows) = Default::default();
         let mut cuts = Self { graph, network, choices, known, flows };
         (0..2 + graph.values().len() + graph.ops().len())
@@ -70,7 +76,7 @@ impl<'a> Cuts<'a> {
         let held = Vec::from_iter(saved.filter(|&value| graph[value].saved_in.is_some()));
         let all = Cut { bytes: held.iter().map(|&value| graph[value].bytes).sum(), held, cost: 0 };
         cuts.known = vec![(Cut { held: Vec::new(), bytes: 0, cost }, false), (all, true)];
-        cuts
+        Some(cuts)
     }
 
     fn value(&self, value: ValueId) -> NodeIndex {

@@ -83,11 +83,16 @@ impl Evictor {
 
     /// The bytes that it counts as in use, besides backward's own.
     pub fn used(&self) -> u64 {
-        self.forecast.used.saturating_add(self.aside)
+        self.forecast.used().saturating_add(self.aside)
     }
 
     fn total(&self, extra: u64) -> u64 {
         self.used().saturating_add(self.reserve).saturating_add(extra)
+    }
+
+    /// What it has, with the room that was last asked for.
+    pub fn least_now(&self) -> u64 {
+        self.total(self.request)
     }
 
     pub fn residents(&self, graph: &Graph) -> Vec<ValueId> {

@@ -12,7 +12,7 @@ pub(crate) struct Forecast {
     /// A value may not be dropped while the program, a replay or a backward node uses it.
     pub users: SecondaryMap<ValueId, u32>,
     /// The bytes of the values that take room.
-    pub used: u64,
+    used: u128,
     /// Only a budget asks for these.
     pub evicted: Option<Neighbourhoods>,
     /// The actions that lead to this forecast, and that nobody has taken over yet.
@@ -22,6 +22,10 @@ pub(crate) struct Forecast {
 impl Forecast {
     pub fn place(&self, value: ValueId) -> Place {
         self.places[value]
+    }
+
+    pub fn used(&self) -> u64 {
+        self.used.try_into().unwrap_or(u64::MAX)
     }
 
     /// Whether it is resident, and only the tape has it.
@@ -44,7 +48,7 @@ impl Forecast {
         let bytes = |place| {
             if matches!(place, Place::Resident | Place::Moving) { graph[value].bytes } else { 0 }
         };
-        self.used = self.used + bytes(place) - bytes(before);
+        self.used = self.used + u128::from(bytes(place)) - u128::from(bytes(before));
         if let Some(evicted) = &mut self.evicted {
             evicted.remove(graph, value);
             if place == Place::Absent && graph[value].is_needed() {

@@ -7,6 +7,7 @@
 
 mod call;
 mod choose;
+pub mod clearing;
 mod cuts;
 mod evictor;
 mod forecast;

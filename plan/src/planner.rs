@@ -242,7 +242,8 @@ impl Planner {
         };
         let consumes =
             graph[op].outputs().find_map(|output| graph[output].overwrites).filter(may_go);
-        let results = graph[op].outputs().map(|output| graph[output].bytes).sum::<u64>();
+        let results =
+            graph[op].outputs().map(|output| graph[output].bytes).fold(0, u64::saturating_add);
         let reused = consumes.map_or(0, |old| graph[old].bytes);
         self.evictor.before_rerun(graph, op, results.saturating_sub(reused));
         self.evictor.forecast.schedule.push(Action::Run { op, consumes });

@@ -34,7 +34,8 @@ struct Search<'a> {
 pub fn search(call: &Call, limits: Limits, plain_peak: u64) -> Arc<Weights> {
     let best = (Arc::default(), (u64::MAX, u64::MAX));
     let mut search = Search { call, limits, best, work_left: 0 };
-    let mut cuts = (call.trace.kernels.len() <= MOST_KERNELS_TO_CUT).then(|| Cuts::new(call));
+    let mut cuts =
+        (call.trace.kernels.len() <= MOST_KERNELS_TO_CUT).then(|| Cuts::new(call)).flatten();
     // All that a budget with no group would try comes first, so that a group can only improve on it.
     search.begin_stage(2);
     search.attempt(Weights::planned());
@@ -46,7 +47,6 @@ pub fn search(call: &Call, limits: Limits, plain_peak: u64) -> Arc<Weights> {
     search.try_single_values();
     if limits.may_offload {
         search.begin_stage(1);
-
         cuts.as_mut().and_then(|cuts| search.try_cuts(cuts, plain_peak, true));
     }
     search.best.0

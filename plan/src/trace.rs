@@ -104,19 +104,23 @@ pub struct Reserves(pub Vec<(u64, Reserve)>);
 
 impl Reserves {
     pub fn new(trace: &Trace) -> Self {
-        let mut changes = vec![0_i64; trace.kernels.len() + 1];
+        let mut changes = vec![0_i128; trace.kernels.len() + 1];
         for (bytes, kernels) in trace.gradients.values().chain(&trace.remainders) {
-            changes[kernels.start] += *bytes as i64;
-            changes[kernels.end] -= *bytes as i64;
+            changes[kernels.start] += i128::from(*bytes);
+            changes[kernels.end] -= i128::from(*bytes);
         }
         let mut stores = vec![0; trace.kernels.len()];
-        trace.first_gradients.values().for_each(|&(bytes, kernel)| stores[kernel] += bytes);
+        trace
+            .first_gradients
+            .values()
+            .for_each(|&(bytes, kernel)| stores[kernel] += i128::from(bytes));
         let mut nodes: Vec<u64> = trace.saves.iter().map(|&(sequence, _)| sequence).collect();
         nodes.dedup();
         // Nodes that save nothing never call remat, so the one before them answers for them too.
         let (mut kernels, mut waiting) =
             (trace.kernels.iter().zip(changes.into_iter().zip(&stores)).peekable(), 0);
-        let mut reserve = Reserve { stored: stores.iter().sum(), ..Reserve::default() };
+        let (mut reserve, mut all_stored) = (Reserve::default(), stores.iter().sum::<i128>());
+        let bytes = |sum: i128| u64::try_from(sum).unwrap_or(u64::MAX);
         let mut reserves = Vec::with_capacity(nodes.len() + 1);
         for node in nodes.into_iter().chain([u64::MAX]) {
             let mut most = 0;
@@ -124,16 +128,16 @@ impl Reserves {
                 kernels.next_if(|(kernel, _)| kernel.sequence <= node.saturating_add(1))
             {
                 waiting += change;
-                reserve.stored -= stored;
-                most = most.max(waiting as u64 + kernel.backward_bytes);
+                all_stored -= stored;
+                most = most.max(bytes(waiting).saturating_add(kernel.backward_bytes));
                 reserve.position = kernel.position;
                 // Later kernels with this number have no node of their own.
                 if kernel.backward_bytes > 0 {
-                    reserve.waiting = waiting as u64;
+                    reserve.waiting = bytes(waiting);
                 }
             }
-            reserves
-                .push((node, Reserve { coming: most.saturating_sub(reserve.waiting), ..reserve }));
+            let (coming, stored) = (most.saturating_sub(reserve.waiting), bytes(all_stored));
+            reserves.push((node, Reserve { coming, stored, ..reserve }));
         }
         Self(reserves)
     }

@@ -32,7 +32,7 @@ fn frontier(
     stops: impl Fn(ValueId) -> bool,
 ) -> Option<(u64, Vec<ValueId>)> {
     let (mut pending, mut seen) = (vec![input], FxHashSet::default());
-    let (mut found, mut bytes, mut visits) = (Vec::new(), 0, 0..MOST_VISITS);
+    let (mut found, mut bytes, mut visits) = (Vec::new(), 0_u64, 0..MOST_VISITS);
     while let Some(value) = pending.pop() {
         for op in graph.consumers(value) {
             visits.next()?;
@@ -41,7 +41,7 @@ fn frontier(
             }
             for output in graph.products(op).filter(|&output| seen.insert(output)) {
                 if stops(output) {
-                    bytes += graph[output].bytes;
+                    bytes = bytes.saturating_add(graph[output].bytes);
                     found.push(output);
                 } else {
                     pending.push(output);

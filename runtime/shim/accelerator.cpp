@@ -1,5 +1,7 @@
 #include "accelerator.h"
 
+#include "unstable/allocations.h"
+
 namespace remat {
 
 namespace {
@@ -63,23 +65,13 @@ std::optional<uint64_t> failed_allocations(Device device) {
 
 Reading take_recent(Device device) {
   const int64_t now = allocated_on(device).now;
-  recent_peak(device).is_wanted = true;
+  if (!recent_peak(device).is_wanted.exchange(true)) guarded([&] { follow_allocations(device.get().type()); });
   return {now, std::max(now, recent_peak(device).bytes.exchange(now))};
 }
 
-Sample::Sample(c10::Device device) : device_(Device::of(device)) {
-  if (device.is_cpu() || !recent_peak(device_).is_wanted) return;
-  if (const auto stats = stats_of(device_)) offset_ = stats->allocated_bytes[0].current - stats->allocated_bytes[0].allocated;
-}
-
-// The allocator's own peak is the program's to reset, so this takes all that was allocated as in use at once.
-Sample::~Sample() {
-  if (!offset_) return;
-  const auto stats = stats_of(device_);
-  if (!stats) return;
-  const auto& bytes = stats->allocated_bytes[0];
-  std::atomic<int64_t>& peak = recent_peak(device_).bytes;
-  peak = std::max(peak.load(), std::min(*offset_ + bytes.allocated, bytes.peak));
+void note_level(Device device) {
+  RecentPeak& peak = recent_peak(device);
+  if (peak.is_wanted) peak.bytes = std::max(peak.bytes.load(), allocated_on(device).now);
 }
 
 extern "C" {
@@ -104,6 +96,12 @@ Reading remat_accelerator_read(Device device, bool reset_peak) {
 int64_t remat_accelerator_reserved(Device device) {
   const auto stats = stats_of(device);
   return stats ? stats->reserved_bytes[0].peak : 0;
+}
+
+// What its allocator has taken from it, and is not in use.
+uint64_t remat_accelerator_cached(Device device) {
+  const auto stats = stats_of(device);
+  return stats ? std::max<int64_t>(stats->reserved_bytes[0].current - stats->allocated_bytes[0].current, 0) : 0;
 }
 
 // How often its allocator has had to empty its cache.

@@ -14,19 +14,10 @@ bool is_allocator_asynchronous();
 // None if its allocator keeps no count.
 std::optional<uint64_t> failed_allocations(Device device);
 
-// The bytes in use, and the most that a `Sample` has seen since the last call.
+// The bytes in use, and the most since the last call. The allocator's own peak is the program's to reset.
 Reading take_recent(Device device);
 
-// Notes how much of an accelerator is in use while it lives, for take_recent.
-class Sample {
- public:
-  explicit Sample(c10::Device device);
-  ~Sample();
-
- private:
-  Device device_;
-  // What was in use, less all that had ever been allocated.
-  std::optional<int64_t> offset_;
-};
+// An allocation has been made there.
+void note_level(Device device);
 
 }  // namespace remat

@@ -3,7 +3,6 @@
 
 #include <c10/util/hash.h>
 
-#include "accelerator.h"
 
 namespace remat {
 
@@ -98,7 +97,6 @@ void Call::replay(const Placed* inputs, std::span<StorageImpl*> outputs, const I
 
   {
     const Replaying as_in_forward(ambient_, device_);
-    const Sample sample(inputs_.empty() ? at::kCPU : inputs_[0].geometry.device);
     draw_ ? draw_->replay(op_, keys_, stack) : op_.redispatchBoxed(keys_, &stack);
   }
 

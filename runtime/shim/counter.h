@@ -9,7 +9,7 @@
 #include <atomic>
 #include <mutex>
 
-#include "shim.h"
+#include "retry.h"
 
 namespace remat {
 
@@ -156,7 +156,8 @@ class Counter final : public c10::Allocator {
   }
 
   c10::DataPtr allocate(size_t bytes) override {
-    c10::DataPtr block = inner.load()->allocate(bytes);
+    const auto once = [&] { return inner.load()->allocate(bytes); };
+    c10::DataPtr block = budgets == 0 ? once() : allocate_with_retries(at::kCPU, once);
     void* address = block.get();
     if (address == nullptr || address != block.get_context()) return block;
     if (!Blocks::get().add(address, bytes, block.get_deleter())) return block;

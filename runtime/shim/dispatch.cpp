@@ -5,7 +5,6 @@
 
 #include <exception>
 
-#include "accelerator.h"
 #include "retry.h"
 #include "unstable/engine.h"
 
@@ -123,9 +122,7 @@ void run(Invocation& call, Call* captured, const Randomness* randomness) {
   };
   {
     Mute mute(call.op, call.inputs);
-    std::optional<Sample> sample;
-    if (call.retry) sample.emplace(device);
-    call.retry && call.retry->is_allowed ? run_with_retries(*call.retry, call.stack, call.base, device, once) : once();
+    call.retry ? run_with_retries(*call.retry, call.stack, call.base, device, once) : once();
   }
   // Asked only now: a device may start up with its first operator.
   call.operands.stream = current_stream(device);

@@ -21,11 +21,19 @@ class Resizes {
 
   void note(const void* address) {
     std::lock_guard lock(mutex_);
-    if (times_.size() == kMostAddresses) {
+    if (times_.size() >= kMostAddresses) {
       times_.clear();
       forgotten_ = count;
     }
     times_[address] = ++count;
+  }
+
+  void move(const void* from, const void* to) {
+    if (count == 0) return;
+    std::lock_guard lock(mutex_);
+    const auto found = times_.find(from);
+    const uint64_t time = found != times_.end() ? found->second : forgotten_;
+    times_[to] = time;
   }
 
   bool has_since(const void* address, uint64_t time) {
@@ -81,6 +89,8 @@ void note_resizes(StorageImpl& storage) {
   NotingAllocator* known = NotingAllocator::find(storage.allocator());
   storage.set_allocator(known != nullptr ? known : new NotingAllocator(storage.allocator()));
 }
+
+void note_move(const void* from, const void* to) { Resizes::get().move(from, to); }
 
 c10::Allocator* own_allocator(const StorageImpl& storage) {
   const NotingAllocator* known = NotingAllocator::find(storage.allocator());

@@ -1,6 +1,7 @@
 #include "retry.h"
 
 #include <ATen/Context.h>
+#include <ATen/Parallel.h>
 
 #include "unstable/generator_mutex.h"
 #include "unstable/out_of_memory.h"
@@ -70,16 +71,51 @@ std::array<Device, 2> devices_of(c10::Device device, c10::ArrayRef<c10::IValue> 
   return {Device::of(device), Device::of(source)};
 }
 
+// Returns if there is room for another try. Otherwise it throws the error that is being handled.
+void make_room(std::exception& error, const std::array<Device, 2>& devices, Tries& tries) {
+  note_error(error);
+  const std::string cause = last_error();
+  if (handlers.out_of_memory(devices, tries)) return;
+  if (last_error() == cause) throw;
+  auto* own = dynamic_cast<c10::Error*>(&error);
+  const size_t note = last_error().starts_with(cause) ? last_error().find("remat:", cause.size()) : std::string::npos;
+  TORCH_CHECK_WITH(OutOfMemoryError, own != nullptr && note != std::string::npos, last_error());
+  own->add_context(last_error().substr(note));
+  throw;
+}
+
+void run_once(c10::Device device, c10::function_ref<void()> run) {
+  try {
+    run();
+  } catch (const std::exception& error) {
+    if (has_run_out(error)) handlers.ran_out_for_good(Device::of(device));
+    throw;
+  }
+}
+
 }  // namespace
+
+c10::DataPtr allocate_with_retries(c10::Device device, c10::function_ref<c10::DataPtr()> allocate) {
+  for (Tries tries;;) {
+    try {
+      return allocate();
+    } catch (std::exception& error) {
+      // Making room may need the GIL, which the thread that waits for a parallel loop may have.
+      if (WholeTry::is_running() || at::in_parallel_region()) throw;
+      make_room(error, {Device::of(device), Device::of(device)}, tries);
+    }
+  }
+}
 
 void run_with_retries(Retry retry, torch::jit::Stack& stack, size_t base, c10::Device device,
                       c10::function_ref<void()> run) {
-  if (retry.is_random && !ReentrantHold::kIsPossible) return run();
+  if (!retry.is_allowed || (retry.is_random && !ReentrantHold::kIsPossible)) return run_once(device, run);
   // A kernel may move its arguments off the stack.
   const c10::SmallVector<c10::IValue, 6> arguments(stack.begin() + base, stack.end());
   std::optional<Snapshot> snapshot;
   for (Tries tries;;) {
     try {
+      const WholeTry whole;
       if (snapshot) {
         snapshot->restore();
       } else {
@@ -87,16 +123,7 @@ void run_with_retries(Retry retry, torch::jit::Stack& stack, size_t base, c10::D
       }
       return retry.is_random ? run_random(arguments, device, run) : run();
     } catch (std::exception& error) {
-      note_error(error);
-      const std::string cause = last_error();
-      if (!handlers.out_of_memory(devices_of(device, arguments), tries)) {
-        if (last_error() == cause) throw;
-        auto* own = dynamic_cast<c10::Error*>(&error);
-        const size_t note = last_error().starts_with(cause) ? last_error().find("remat:", cause.size()) : std::string::npos;
-        TORCH_CHECK_WITH(OutOfMemoryError, own != nullptr && note != std::string::npos, last_error());
-        own->add_context(last_error().substr(note));
-        throw;
-      }
+      make_room(error, devices_of(device, arguments), tries);
     }
     stack.resize(base);
     stack.insert(stack.end(), arguments.begin(), arguments.end());

@@ -99,9 +99,17 @@ struct Handlers {
   bool (*pass_ends)(uint64_t id);
   // Reads the last error, and says whether to try again. If not, it may have added what holds the memory.
   bool (*out_of_memory)(const std::array<Device, 2>&, Tries&);
+  // The same error has ended an operator that cannot be tried again.
+  void (*ran_out_for_good)(Device);
+  // CUDA's allocator has no free block of this size for the stream, or else is about to be asked for a lasting
+  // one. For that, this may return a storage whose block is to be used.
+  StorageImpl* (*make_way)(Stream, uint64_t bytes, bool is_lasting);
 };
-REMAT_LAYOUT(Handlers, 80, out_of_memory, 72);
+REMAT_LAYOUT(Handlers, 96, make_way, 88);
 inline Handlers handlers;
+
+// How many calls in the process have a budget.
+inline std::atomic<size_t> budgets = 0;
 
 // Whether Python's autograd engine is in use.
 inline std::atomic<bool> is_in_python = false;
@@ -129,10 +137,22 @@ void note_error(const std::exception& error);
 // As libtorch's OutOfMemoryError if the text has that mark anywhere.
 [[noreturn]] void throw_last_error();
 
+// While one lives, an allocation of this thread's that fails just throws, since the whole work is tried again.
+class WholeTry {
+ public:
+  WholeTry() { ++depth_; }
+  ~WholeTry() { --depth_; }
+  static bool is_running() { return depth_ > 0; }
+
+ private:
+  static inline thread_local int depth_ = 0;
+};
+
 // Runs a body that may throw. On failure, Rust finds the message with remat_last_error.
 template <class Body>
 bool guarded(Body&& body) noexcept {
   try {
+    const WholeTry whole;
     body();
     return true;
   } catch (const std::exception& error) {
@@ -193,6 +213,8 @@ void check_watch();
 // From now on, remat_storage_is_resized_since knows of this storage. Giving it its own allocator ends that.
 void note_resizes(StorageImpl& storage);
 c10::Allocator* own_allocator(const StorageImpl& storage);
+// A storage has gone to another block with its contents, which is no resize.
+void note_move(const void* from, const void* to);
 
 // While it lives, this thread's mutable pointers to the muted inputs go unreported.
 class Mute {

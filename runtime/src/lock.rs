@@ -36,9 +36,13 @@ pub(crate) fn wait_for_others<R>(wait: impl FnOnce() -> R) -> R {
     result.expect("the wait has run")
 }
 
+pub(crate) fn is_none_held() -> bool {
+    HELD.get() == 0
+}
+
 #[track_caller]
 pub(crate) fn assert_none_held() {
-    assert!(HELD.get() == 0, "a lock is held where other work may wait or call back");
+    assert!(is_none_held(), "a lock is held where other work may wait or call back");
 }
 
 /// A mutex with a place in the order.

@@ -4,6 +4,7 @@ mod budgets;
 mod chunks;
 mod cost;
 mod large;
+mod longest;
 mod overhead;
 mod peers;
 mod python;
@@ -21,7 +22,7 @@ use remat_tests::target::Target;
 /// Measures remat against the plain program and against PyTorch.
 #[derive(Parser)]
 struct Options {
-    /// What to measure. The default is all of it, but on a CPU the first three need --shrink.
+    /// What to measure. The default is all of it but longest, and on a CPU the first three need --shrink.
     sections: Vec<Section>,
     /// Where the models run.
     #[arg(long, default_value = "cpu", value_parser = ["cpu", "cuda"])]
@@ -44,6 +45,9 @@ struct Options {
     /// Compute threads, on both sides.
     #[arg(long, default_value_t = 1)]
     threads: i32,
+    /// One length of longest, in this process.
+    #[arg(long, hide = true)]
+    length: Option<i64>,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -69,6 +73,9 @@ enum Section {
     Overhead,
     /// The time of CPU steps with remat's heap, against malloc.
     Resident,
+    /// The longest sequence for a Llama of 8 billion weights, on the sides remat, pytorch-pieces and
+    /// pytorch. With no card, `./x bench longest` uses the stand-in.
+    Longest,
 }
 
 impl Options {
@@ -78,7 +85,10 @@ impl Options {
 
     fn can_run(&self, section: Section) -> bool {
         let is_large = matches!(section, Section::Card | Section::Models | Section::ModelBudgets);
-        !is_large || self.shrink || self.target() == Target::Cuda
+        match section {
+            Section::Longest => self.sections.contains(&section),
+            _ => !is_large || self.shrink || self.target() == Target::Cuda,
+        }
     }
 
     fn wants(&self, name: &str) -> bool {
@@ -101,6 +111,9 @@ fn main() -> Result<()> {
         "card, models and model-budgets are sized for a GPU: add --device cuda, or --shrink"
     );
     tch::set_num_threads(options.threads);
+    if let Some(length) = options.length {
+        return longest::measure(length);
+    }
     let is_all = options.sections.is_empty();
     let sections = if is_all { Section::value_variants() } else { &options.sections };
     let mut failures = Vec::new();
@@ -124,6 +137,7 @@ fn run(section: Section, options: &Options) -> Result<()> {
         Section::Overhead => overhead::run(options),
         Section::Chunks => chunks::run(options)?,
         Section::Resident => resident::run(options)?,
+        Section::Longest => longest::run(options)?,
     }
     Ok(())
 }

@@ -23,6 +23,7 @@ macro_rules! embed {
 const SCRIPTS: &[(&str, &str)] = &embed![
     "card.py",
     "large.py",
+    "longest.py",
     "loss.py",
     "main.py",
     "measure.py",
@@ -30,6 +31,14 @@ const SCRIPTS: &[(&str, &str)] = &embed![
     "stacks.py",
     "ways.py"
 ];
+
+pub fn write_scripts() -> Result<TempDir> {
+    let folder = tempfile::tempdir()?;
+    for (name, text) in SCRIPTS {
+        std::fs::write(folder.path().join(name), text)?;
+    }
+    Ok(folder)
+}
 
 pub struct Python {
     process: RefCell<(Child, BufReader<ChildStdout>)>,
@@ -39,10 +48,7 @@ pub struct Python {
 impl Python {
     /// Starts it with no model.
     pub fn spawn(options: &Options) -> Result<Self> {
-        let folder = tempfile::tempdir()?;
-        for (name, text) in SCRIPTS {
-            std::fs::write(folder.path().join(name), text)?;
-        }
+        let folder = write_scripts()?;
         let mut child = Command::new("python3")
             .arg(folder.path().join("main.py"))
             .args([&options.device, &options.threads.to_string()])

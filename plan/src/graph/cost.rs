@@ -108,12 +108,12 @@ pub fn flops(operator: &Operator, inputs: &[&[i64]], result: u64, transposed: bo
     let (outer, inner) = match (operator.family, inputs) {
         (Family::Matmul, _) => (products::multiplications(operator, inputs, result), 2),
         (Family::Conv, [input, [_, filter @ ..], ..]) => {
-            (if transposed { elements(input) } else { result }, 2 * elements(filter))
+            (if transposed { elements(input) } else { result }, elements(filter).saturating_mul(2))
         }
-        (Family::Attention, [_, key, ..]) => (result, 4 * from_end(key, 1)),
+        (Family::Attention, [_, key, ..]) => (result, from_end(key, 1).saturating_mul(4)),
         (Family::Recurrent, [input, from_input, from_state, ..]) => {
             let rows = elements(input) / from_end(input, 0).max(1);
-            (rows, 2 * (elements(from_input) + elements(from_state)))
+            (rows, elements(from_input).saturating_add(elements(from_state)).saturating_mul(2))
         }
         _ => (result, 1),
     };
@@ -138,11 +138,13 @@ pub fn result_elements(
                 false => (places / stride).saturating_mul(filters.unsigned_abs()),
             }
         }
-        _ if operator.is(Trait::Joins) => inputs.iter().map(|shape| elements(shape)).sum(),
+        _ if operator.is(Trait::Joins) => {
+            inputs.iter().map(|shape| elements(shape)).fold(0, u64::saturating_add)
+        }
         (_, [table, indices]) if operator.is(Trait::LooksUp) => {
             elements(indices).saturating_mul(from_end(table, 0))
         }
-        (_, [_]) if operator.is(Trait::Upsamples) => 4 * elements(inputs[0]),
+        (_, [_]) if operator.is(Trait::Upsamples) => elements(inputs[0]).saturating_mul(4),
         (_, []) => operator.size_argument.map_or(1, |at| number(at) as u64),
         _ if operator.is_pointwise => {
             let rank = inputs.iter().map(|shape| shape.len()).max().unwrap_or(0);
@@ -165,14 +167,15 @@ pub struct Launch {
 /// Bytes that a kernel uses besides its inputs and results, in forward and in backward.
 pub fn workspace(operator: &Operator, launch: Launch, results: u64) -> (u64, u64) {
     let Launch { on_cpu, is_transposed, inputs } = launch;
+    let (both, twice) = (inputs.saturating_add(results), |bytes: u64| bytes.saturating_mul(2));
     match operator.family {
         // oneDNN copies everything into a layout of its own, and back.
-        Family::Conv if on_cpu && is_transposed => (inputs.max(2 * results), inputs + results),
-        Family::Conv if on_cpu => (inputs.max(results), inputs + results),
+        Family::Conv if on_cpu && is_transposed => (inputs.max(twice(results)), both),
+        Family::Conv if on_cpu => (inputs.max(results), both),
         // So does cuDNN, for most kernels.
-        Family::Conv => (inputs + results, inputs + results),
-        Family::Recurrent => (inputs, 2 * inputs),
-        _ if operator.is(Trait::LongFormula) => (0, 2 * inputs.max(results)),
+        Family::Conv => (both, both),
+        Family::Recurrent => (inputs, twice(inputs)),
+        _ if operator.is(Trait::LongFormula) => (0, twice(inputs.max(results))),
         _ => (0, 0),
     }
 }

@@ -8,12 +8,12 @@
 
 namespace remat {
 
-// For objects of one class, which derives from `Base` and adds no virtual method.
+// For objects of one class, which derives from `Base` and adds no more than `added` virtual methods.
 template <class Base>
 class Graft {
  public:
-  explicit Graft(const Base& sample) : original_(table_of(sample)) {
-    copy_.assign(original_ - kHeader, original_ + index_of(&Extended::first_new_method));
+  explicit Graft(const Base& sample, size_t added = 0) : original_(table_of(sample)) {
+    copy_.assign(original_ - kHeader, original_ + index_of(&Extended::first_new_method) + added);
   }
 
   template <class Result, class... Arguments>

@@ -3,10 +3,13 @@
 use std::sync::Weak;
 
 use remat_plan::graph::{Family, Graph, OpId, Operator, PER_SECOND, Rates, ValueId};
-use remat_plan::{Event, Evictor, Limits, Planner, Reserve, Reserves, Retention, is_above};
+use remat_plan::{
+    Call, Event, Evictor, Limits, Planner, Reserve, Reserves, Retention, is_above, least_limit,
+};
 use remat_syntax::size::{round_up, show};
 use rustc_hash::FxHashSet;
 
+use super::arena::{self, Arena};
 use super::forward::{Forward, Input};
 use super::history::Lookup;
 use super::readings::Readings;
@@ -27,6 +30,8 @@ pub(crate) struct Budgeted {
     readings: Readings,
     phase: Phase,
     is_crowded: bool,
+    /// How often its first device had emptied its cache before it.
+    flushes: u64,
     _listed: Listed,
 }
 
@@ -52,6 +57,7 @@ impl Budgeted {
             readings: Readings::default(),
             phase: Phase::Forward(forward),
             is_crowded: false,
+            flushes: 0,
             _listed: Listed::new(holder),
         }
     }
@@ -76,8 +82,12 @@ impl Budgeted {
 
     /// On several accelerators, all its values together must fit the one with the least room, since any
     /// of them may be the ones to stay.
-    pub fn settle_on(&mut self, evictor: &mut Evictor, (device, room): (Device, u64)) {
-        let Some(most) = self.wants_room_on(device) else { return };
+    pub fn settle_on(
+        &mut self,
+        evictor: &mut Evictor,
+        (device, room): (Device, u64),
+    ) -> Option<Arena> {
+        let most = self.wants_room_on(device)?;
         let (mut usable, mut all) = (room::usable(self.region.spec.location, device, room), room);
         if self.readings.add_device(device) {
             usable = usable.min(evictor.limits().usable());
@@ -90,6 +100,45 @@ impl Budgeted {
         if self.asked == Budget::Auto {
             self.region.account.emit(profile::Event::Budgeted(budget));
         }
+        if device.is_cpu() || self.devices() != [device] {
+            return None;
+        }
+        self.flushes = device.flushes();
+        (budget <= usable / 2).then(|| Arena::wanted(self.region.spec.location, device, budget))?
+    }
+
+    /// How much more an accelerator's allocator may reserve for it than it has in use.
+    pub fn allowance(&self, device: Device, evictor: &Evictor) -> Option<u64> {
+        let most = arena::with_holes(evictor.limits().most());
+        self.devices()
+            .contains(&device)
+            .then(|| most.saturating_sub(self.readings.on_accelerators()))
+    }
+
+    /// Work that cannot be tried again has run out. Later calls stay below what this one can give up now.
+    pub fn leave_more_room(&mut self, device: Device, (graph, evictor): (&Graph, &mut Evictor)) {
+        if self.devices().contains(&device) && evictor.shrink(graph) > 0 {
+            let limit = evictor.progress().limit;
+            room::withhold(
+                self.region.spec.location,
+                evictor.limits().usable().saturating_sub(limit),
+            );
+        }
+    }
+
+    /// It has run out. Returns the smallest budget for as much of the call as is known.
+    pub fn least_size(&self, graph: &Graph, evictor: &Evictor) -> u64 {
+        let now = evictor.least_now();
+        let call = match &self.phase {
+            Phase::Forward(Forward { trace, .. }) => {
+                &Call { graph: graph.clone(), trace: trace.clone(), reserves: Reserves::new(trace) }
+            }
+            Phase::Backward { review, .. } => match review.as_ref().and_then(Review::call) {
+                Some(call) => call,
+                None => return round_up(now),
+            },
+        };
+        round_up(now.max(least_limit(call, evictor.limits().with_budget(now))))
     }
 
     /// Notices that it is running short of its accelerators' room, and not only of its own size.
@@ -255,7 +304,7 @@ impl Budgeted {
         let read = self.readings.before_node(sys::current_pass(), index, reserve, evictor.used());
         let waiting = read.unwrap_or(reserve.waiting);
         // Fewer gradients than expected may only mean that the others are still to come.
-        let coming = reserve.coming + reserve.waiting.saturating_sub(waiting);
+        let coming = reserve.coming.saturating_add(reserve.waiting.saturating_sub(waiting));
         Reserve { waiting, coming, ..reserve }
     }
 
@@ -285,9 +334,14 @@ impl Budgeted {
         region.account.emit(profile::Event::Planned(progress.added_cost as f64 / PER_SECOND));
         room::note_end(region.spec.location, limits, progress.limit, peak);
         let ((floor, values), is_tight) = (&progress.floor, progress.is_tight);
+        arena::note_end(region.spec.location, is_tight && !self.is_crowded);
+        let has_flushed = self.is_crowded && self.readings.devices()[0].flushes() > self.flushes;
         let holdings = is_above(peak, promised).then(|| describe(values, peak.max(*floor)));
         Some(move || {
             let (plan, is_first) = review.finish(limits, (peak, is_tight), real);
+            if has_flushed && !is_first {
+                room::note_flush(region.spec.location, limits);
+            }
             let (Some(holdings), plan) = (holdings, plan.unwrap_or_default()) else { return };
             let origin = if asked == Budget::Auto { " (all that the device had left)" } else { "" };
             let when =

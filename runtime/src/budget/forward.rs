@@ -69,7 +69,10 @@ impl Forward {
         let launch = Launch {
             on_cpu: invocation.device().is_cpu(),
             is_transposed: invocation.is_transposed(),
-            inputs: inputs.iter().map(|input| tensors[input.index].bytes()).sum(),
+            inputs: inputs
+                .iter()
+                .map(|input| tensors[input.index].bytes())
+                .fold(0, u64::saturating_add),
         };
         let key = FxBuildHasher.hash_one((&operator.name, &shapes, results));
         let guess = results.saturating_add(workspace(operator, launch, results).0);
@@ -88,11 +91,11 @@ impl Forward {
     ) -> u64 {
         let (operator, trace) = (invocation.operator(), &mut self.trace);
         let at = trace.kernels.len();
-        let (mut all, mut gradients, mut longest_wait) = (0, 0, (at, 0));
+        let (mut all, mut gradients, mut longest_wait) = (0_u64, 0_u64, (at, 0));
         for &Input { index, value, is_parameter } in inputs {
             let facts = &invocation.inputs()[index];
             let (bytes, whole) = (facts.bytes(), facts.storage_bytes());
-            all += bytes;
+            all = all.saturating_add(bytes);
             if operator.reads_only_geometry || !invocation.requires_grad(index) {
                 continue;
             }
@@ -100,7 +103,7 @@ impl Forward {
             let from = self.born.get(&value).copied().unwrap_or(if is_parameter { at } else { 0 });
             let next = trace.note_gradient(value, whole, from, at);
             longest_wait = longest_wait.min((next, bytes));
-            gradients += bytes.max(whole / inputs.len() as u64);
+            gradients = gradients.saturating_add(bytes.max(whole / inputs.len() as u64));
             let Some(weight) = facts.storage().filter(|_| is_parameter) else { continue };
             readings.note_weight(&weight, sequence);
             if invocation.awaits_gradient(index) {
@@ -108,7 +111,7 @@ impl Forward {
             }
             // The sum of a shared weight's gradients is a third tensor of that size.
             if let Some(earlier) = trace.kernels.get_mut(next) {
-                earlier.backward_bytes += whole;
+                earlier.backward_bytes = earlier.backward_bytes.saturating_add(whole);
             }
         }
         if operator.is(Trait::Joins) {
@@ -142,9 +145,14 @@ impl Forward {
         self.needs.insert(key, kernel.result_bytes + workspace);
         self.lookup.note_need(kernel.result_bytes + workspace);
         (kernel.workspace, kernel.position) = (workspace + readings.stray(), graph.values().len());
-        kernel.cost = rates.cost(operator, work.flops, work.bytes + 2 * workspace, work.is_random);
+        kernel.cost = rates.cost(
+            operator,
+            work.flops,
+            work.bytes.saturating_add(workspace.saturating_mul(2)),
+            work.is_random,
+        );
         if kernel.backward_bytes > 0 {
-            kernel.backward_bytes += backward;
+            kernel.backward_bytes = kernel.backward_bytes.saturating_add(backward);
         }
         if let Some(op) = op {
             graph.set_cost(op, kernel.cost, workspace);

@@ -3,6 +3,7 @@
 //! It tells the planner what each operator will need, reads from the allocator what it did need, and
 //! leaves that, with a plan, for later calls. The planner alone chooses what to evict.
 
+mod arena;
 mod call;
 mod forward;
 mod history;
@@ -16,5 +17,5 @@ pub(crate) use call::Budgeted;
 pub(crate) use forward::Input;
 pub(crate) use registry::Holder;
 pub(crate) use registry::{any, of_thread};
-pub(crate) use retry::{after_failure, with_room};
+pub(crate) use retry::{after_failure, leave_more_room, with_room};
 pub(crate) use room::find_room;

@@ -90,6 +90,12 @@ impl Readings {
         is_seen.then(|| gauges.fold(start, |(now, peak), it| (now + it.now, peak + it.peak)))
     }
 
+    /// The call's bytes now, if it is on accelerators. This leaves the gauges alone.
+    pub fn on_accelerators(&self) -> u64 {
+        let now: i64 = self.devices.iter().map(|device| device.read_allocator(false).now).sum();
+        above(now - self.base, 0)
+    }
+
     fn note_peak(&mut self, peak: i64, stored: u64) {
         self.peak = self.peak.max(above(peak, stored));
     }
@@ -140,7 +146,7 @@ impl Readings {
             Some(_) => self.end_node(peak, stored),
             // What the program has allocated or freed since the call is none of the call's.
             None => {
-                waiting = waiting.min(expected.waiting + self.stray);
+                waiting = waiting.min(expected.waiting.saturating_add(self.stray));
                 self.base += now - (used + stored + waiting) as i64;
             }
         }

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, Weak};
 use remat_plan::Evictor;
 
 use crate::lock::lock;
-use crate::sys::{Device, Headroom, Segments, Thread};
+use crate::sys::{self, Device, Headroom, Segments, Thread};
 
 static COUNT: AtomicUsize = AtomicUsize::new(0);
 static ALL: Mutex<Vec<(Thread, Weak<dyn Holder>)>> = Mutex::new(Vec::new());
@@ -17,6 +17,8 @@ pub(crate) trait Holder: Any + Send + Sync {
     /// Lowers its limit, if `should` says so when told its devices, and whether it only waits for
     /// backward. Returns the bytes that it has freed.
     fn give_way(&self, should: &mut dyn FnMut(&[Device], &Evictor, bool) -> bool) -> Option<u64>;
+    /// Has later calls of its region ask for less of this device, if it has anything there to give up.
+    fn leave_more_room(&self, device: Device);
     /// The bytes that it holds, and what they are.
     fn describe(&self) -> (u64, String);
 }
@@ -30,6 +32,7 @@ pub(super) struct Listed {
 impl Listed {
     pub fn new(holder: Weak<dyn Holder>) -> Self {
         let _segments = Segments::new();
+        sys::count_budget(true);
         let mut all = lock(&ALL);
         if all.len() >= 2 * COUNT.fetch_add(1, Ordering::Relaxed) {
             all.retain(|(_, holder)| holder.strong_count() > 0);
@@ -41,6 +44,7 @@ impl Listed {
 
 impl Drop for Listed {
     fn drop(&mut self) {
+        sys::count_budget(false);
         COUNT.fetch_sub(1, Ordering::Relaxed);
     }
 }

@@ -1,16 +1,21 @@
 //! Makes room when an allocation has failed, out of the budgets that are on that device.
 //!
-//! The program's operators, which `shim/retry.cpp` runs again, and remat's own work both come here.
+//! The program's operators and allocations, which `shim/retry.cpp` runs again, and remat's own work both come here.
 
 use super::registry;
+use crate::lock;
 use crate::sys::{self, Device, Failure, Segments, Shortage, Tries};
 
 /// So many tries are made although nothing has been freed: another user of the device may have let go.
 const FUTILE_TRIES: u32 = 2;
 const MOST_TRIES: u32 = 48;
 
+fn may_make_room() -> bool {
+    registry::any() && lock::is_none_held() && !sys::is_capturing()
+}
+
 /// Some work on these devices, or with none on any, has failed. Makes room to try it again, or returns
-/// the error to give. No lock may be held.
+/// the error to give.
 pub(crate) fn after_failure(
     cause: Failure,
     devices: &[Device],
@@ -18,7 +23,7 @@ pub(crate) fn after_failure(
 ) -> Result<(), Failure> {
     tries.all += 1;
     let Some(shortage) = cause.shortage() else { return Err(cause) };
-    if !registry::any() || sys::is_capturing() || tries.all >= MOST_TRIES {
+    if !may_make_room() || tries.all >= MOST_TRIES {
         return Err(cause);
     }
     let (mut freed, mut holders, mut short) = (0, registry::of_thread(None), devices.to_vec());
@@ -28,7 +33,8 @@ pub(crate) fn after_failure(
             short.extend(own.iter().filter(|_| is_there));
             is_there
         });
-        given.inspect(|bytes| freed += bytes).is_some()
+        freed += given.unwrap_or(0);
+        given.is_some()
     });
     sys::release_idle_heap();
     // A process has one kind of accelerator, whose devices share an allocator.
@@ -51,6 +57,13 @@ pub(crate) fn after_failure(
              weights, gradients and other tensors outside a budget"
         )
     }))
+}
+
+/// Work that cannot be tried again has run out, where no allocation of libtorch's could be.
+pub(crate) fn leave_more_room(device: Device) {
+    if may_make_room() {
+        registry::of_thread(None).iter().for_each(|holder| holder.leave_more_room(device));
+    }
 }
 
 /// Does some work that changes nothing if it fails.

@@ -34,7 +34,8 @@ impl Review {
 
         let (asked, progress) = (evictor.limits(), evictor.progress());
         let limits = asked.with_budget(asked.most().min(progress.limit));
-        let most = reserves.0.iter().map(|(_, it)| it.most() + it.stored).max().unwrap_or(0);
+        let most =
+            reserves.0.iter().map(|(_, it)| it.most().saturating_add(it.stored)).max().unwrap_or(0);
         let may_miss = !trace.saves.is_empty()
             && (progress.is_tight || evictor.used().saturating_add(most) > limits.most());
         // A plan that fits needs no higher limit, and one for this very size knows which it needs.
@@ -50,6 +51,11 @@ impl Review {
             known.or_else(|| Some(least_limit(call.as_ref().filter(|_| may_miss)?, limits)));
         evictor.begin_backward(graph, least.unwrap_or(0), reserves.at(u64::MAX));
         (Self { lookup, call: call.filter(|_| needs_plan), expected, past }, reserves)
+    }
+
+    /// The whole call, unless a plan serves it.
+    pub fn call(&self) -> Option<&Call> {
+        self.call.as_ref()
     }
 
     /// `real` is what backward has held besides values, if it has run. Planning takes long, so no lock

@@ -21,8 +21,19 @@ const RECENT: Duration = Duration::from_millis(200);
 /// Each call that does not run out tries for this share of what has been withheld.
 const RECOVERY: u64 = 16;
 
-/// For each region: bytes that its device seemed to have, and that could not be allocated.
-static WITHHELD: Mutex<FxHashMap<Location, u64>> =
+/// Each planned call that has made the allocator empty its cache costs this share of the room.
+const FLUSH_SHARE: u64 = 64;
+
+/// Bytes that a region's device seemed to have, and that could not be used.
+#[derive(Clone, Copy, Default)]
+struct Withheld {
+    /// Later calls try for these again.
+    for_now: u64,
+    /// Trying for these would fail a step, or stall it.
+    for_good: u64,
+}
+
+static WITHHELD: Mutex<FxHashMap<Location, Withheld>> =
     Mutex::new(FxHashMap::with_hasher(FxBuildHasher));
 
 fn on_host(asked: u64) -> u64 {
@@ -60,13 +71,31 @@ pub(crate) fn find_room(device: Device, asked: u64) -> (Device, u64) {
 pub(super) fn usable(region: Location, device: Device, room: u64) -> u64 {
     let usable = room - (room / MARGIN_SHARE).min(LARGEST_MARGIN);
     let usable = usable - if device.is_cpu() { HOST_MARGIN.min(usable / 3) } else { 0 };
-    usable - lock(&WITHHELD).get(&region).map_or(0, |&bytes| bytes.min(usable / 2))
+    let Withheld { for_now, for_good } = lock(&WITHHELD).get(&region).copied().unwrap_or_default();
+    usable - for_now.max(for_good).min(usable / 2)
+}
+
+/// No later call of the region may use these `bytes` of what this one could.
+pub(super) fn withhold(region: Location, bytes: u64) {
+    let mut all = lock(&WITHHELD);
+    let withheld = all.entry(region).or_default();
+    withheld.for_good = withheld.for_good.max(withheld.for_now).saturating_add(bytes);
+}
+
+/// The allocator has emptied its cache during a call that followed a plan, and filled its device.
+pub(super) fn note_flush(region: Location, limits: Limits) {
+    let mut all = lock(&WITHHELD);
+    let for_good = &mut all.entry(region).or_default().for_good;
+    // Beyond that, the flushes have some other cause.
+    if *for_good < limits.usable() / MARGIN_SHARE {
+        *for_good += limits.usable() / FLUSH_SHARE;
+    }
 }
 
 /// A region's call has ended with this `limit`, which is below its budget if it has run out.
 pub(super) fn note_end(region: Location, limits: Limits, limit: u64, peak: u64) {
     let mut all = lock(&WITHHELD);
-    let withheld = all.entry(region).or_default();
+    let withheld = &mut all.entry(region).or_default().for_now;
     // A failure far below the room had some other cause, which may well have passed.
     *withheld = match limit < limits.most() && peak > limits.usable() / 2 {
         true => withheld.saturating_add(limits.usable() - limit),

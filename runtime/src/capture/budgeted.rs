@@ -1,18 +1,26 @@
 //! Tells a tape's budget what its call does, and has the executor take the actions that follow.
 
-use std::any::Any;
 use std::cell::LazyCell;
 use std::collections::BTreeSet;
-use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
 
 use remat_plan::graph::{OpId, Operator, ScopeId};
 use smallvec::SmallVec;
 
 use super::writes;
 use crate::budget::{self, Input};
-use crate::sys::{Invocation, Pass, Segments, Thread, Work};
-use crate::tape::{Locked, State, Tape, holdings};
+use crate::lock::lock;
+use crate::sys::{self, Invocation, Node, Pass, Segments, Thread, Work};
+use crate::tape::{Locked, State, Tape, holdings, with_budgets};
 use crate::{frame, replay};
+
+/// A run of backward, and a call that it has taken all saved values from, with its first sequence number.
+type Ending = (u64, u64, Arc<Tape>);
+
+/// Their last nodes and the sums of their gradients still count.
+static ENDING: Mutex<Vec<Ending>> = Mutex::new(Vec::new());
+static IS_ANY_ENDING: AtomicBool = AtomicBool::new(false);
 
 /// Hands the planner the results that the program has let go of.
 pub(super) fn poll(locked: &mut Locked, at_all: bool) {
@@ -35,7 +43,9 @@ pub(super) fn before_operator(
     if let Some(asked) = locked.budget.as_ref()?.wants_room_on(device) {
         let room = locked.unlocked(|| budget::find_room(device, asked));
         let (budget, _, evictor) = locked.budgeted()?;
-        budget.settle_on(evictor, room);
+        if let Some(arena) = budget.settle_on(evictor, room) {
+            locked.unlocked(|| arena.make());
+        }
     }
     let (budget, _, evictor) = locked.budgeted()?;
     if let Some(device) = budget.has_become_crowded(evictor) {
@@ -85,11 +95,6 @@ pub(super) fn end_forward(locked: &mut Locked) {
     }
 }
 
-fn tapes_of(thread: Thread) -> impl Iterator<Item = Arc<Tape>> {
-    let holders = budget::any().then(|| budget::of_thread(Some(thread))).unwrap_or_default();
-    holders.into_iter().filter_map(|holder| (holder as Arc<dyn Any + Send + Sync>).downcast().ok())
-}
-
 pub(super) fn begin_pass(pass: &Pass) {
     if !budget::any() {
         return;
@@ -99,7 +104,7 @@ pub(super) fn begin_pass(pass: &Pass) {
     let (threads, bare) = (BTreeSet::from_iter(own.map(|(thread, _)| thread)), pass.bare_weights());
     let optimised = LazyCell::new(|| pass.optimised_nodes());
     for (thread, tape) in
-        threads.into_iter().flat_map(|it| tapes_of(it).map(move |tape| (it, tape)))
+        threads.into_iter().flat_map(|it| with_budgets(Some(it)).map(move |tape| (it, tape)))
     {
         let mut state = tape.lock();
         let own = (thread, state.first_sequence)..=(thread, state.last_saver);
@@ -119,8 +124,44 @@ pub(super) fn begin_pass(pass: &Pass) {
     }
 }
 
+/// Autograd has let go of the last value that a tape has saved.
+pub(super) fn end_saving(tape: &Arc<Tape>, locked: &mut Locked) {
+    let has_run = locked.budget.as_ref().is_some_and(|it| it.has_begun_backward());
+    match sys::current_pass().filter(|_| has_run) {
+        None => review(locked, None),
+        Some(pass) => {
+            lock(&ENDING).push((pass, locked.first_sequence, tape.clone()));
+            IS_ANY_ENDING.store(true, Ordering::Relaxed);
+        }
+    }
+}
+
+/// Reviews the calls that backward has left. With `is_all`, or outside backward, that is all that are ending.
+#[inline]
+pub(super) fn review_passed(is_all: bool) {
+    if !IS_ANY_ENDING.load(Ordering::Relaxed) {
+        return;
+    }
+    let now = sys::current_pass().zip(Node::current()).filter(|_| !is_all);
+    let is_passed = |(pass, first, _): &mut Ending| {
+        now.is_none_or(|(current, node)| {
+            current != *pass || node.sequence.is_some_and(|it| it < *first)
+        })
+    };
+    let passed = {
+        let mut ending = lock(&ENDING);
+        let passed = Vec::from_iter(ending.extract_if(.., is_passed));
+        IS_ANY_ENDING.store(!ending.is_empty(), Ordering::Relaxed);
+        passed
+    };
+    for (pass, _, tape) in passed {
+        review(&mut tape.lock(), Some(pass));
+    }
+}
+
 pub(super) fn end_pass() {
-    for tape in tapes_of(Thread::current()) {
+    review_passed(true);
+    for tape in with_budgets(Some(Thread::current())) {
         let mut state = tape.lock();
         if state.budget.as_ref().is_some_and(|budget| budget.has_begun_backward()) {
             review(&mut state, None);
@@ -129,7 +170,7 @@ pub(super) fn end_pass() {
 }
 
 /// `pass` is the run of backward that has just run the tape's last node, if one has.
-pub(super) fn review(locked: &mut Locked, pass: Option<u64>) {
+fn review(locked: &mut Locked, pass: Option<u64>) {
     let Some(mut budget) = locked.budget.take() else { return };
     let describe = |values: &[_], total| holdings(locked, values, total);
     let work = budget.review(&locked.planner.evictor, pass, &describe);

@@ -5,7 +5,8 @@ use super::{budgeted, cuda_graphs, record, saved, whole_step};
 use crate::frame;
 use crate::profile::{Event, Session};
 use crate::sys::{
-    self, Device, Failure, Invocation, Pass, Placed, Saved, Storage, Tries, Unpacking,
+    self, Device, Failure, Invocation, Pass, Placed, Request, Saved, Spare, Storage, Tries,
+    Unpacking,
 };
 use crate::{budget, check, replay, swap};
 
@@ -69,6 +70,18 @@ impl sys::Hooks for Engine {
 
     fn after_failure(cause: Failure, devices: &[Device], tries: &mut Tries) -> Result<(), Failure> {
         budget::after_failure(cause, devices, tries)
+    }
+
+    fn ran_out_for_good(device: Device) {
+        budget::leave_more_room(device);
+    }
+
+    fn before_growth(request: &Request) {
+        replay::before_growth(request);
+    }
+
+    fn place_lasting(request: &Request) -> Option<Spare> {
+        replay::place_lasting(request)
     }
 }
 

@@ -38,11 +38,10 @@ pub(super) fn pack_bits(
         let mask = facts.storage().and_then(|drawn| Mask::pack(&drawn, facts.item_bytes()).ok());
         let mask = mask.ok_or(Reason::NoRoomForBits)?;
         let info = Arc::new(describe(facts, Some(operator)));
-        let charge = frame
-            .region
-            .account
-            .keep(&mask.bits, Some(info), Reason::Bits)
-            .inspect(|charge| charge.emit(Change::Confirmed));
+        let charge = frame.region.account.keep(&mask.bits, Some(info), Reason::Bits);
+        if let Some(charge) = &charge {
+            charge.emit(Change::Confirmed);
+        }
         Ok(Recipe::Bits(Arc::new((mask, charge))))
     })
 }

@@ -9,6 +9,7 @@ mod observer;
 mod record;
 mod results;
 mod saved;
+mod staging;
 mod whole_step;
 mod writes;
 

@@ -5,14 +5,14 @@ use smallvec::SmallVec;
 use super::observer::Observer;
 use super::results::{self, Begun};
 use super::writes::{self, Writer};
-use super::{budgeted, close, masks};
+use super::{budgeted, close, masks, staging};
 use crate::budget;
 use crate::check::{self, Rigour, choices_have_differed};
 use crate::frame::decide;
 use crate::frame::{self, Frame};
 use crate::profile::Session;
 use crate::spec::Mode;
-use crate::sys::{self, Failure, Invocation, Storage, TensorFacts, with_storages};
+use crate::sys::{self, Failure, Invocation, Lasting, Storage, TensorFacts, with_storages};
 use crate::tape::{Locked, Recorded, SlotId};
 use remat_plan::graph::Reason;
 use remat_plan::graph::{Family, Footprint, Trait, ValueId, elements};
@@ -34,7 +34,11 @@ pub(super) fn record(mut invocation: Invocation<'_>) -> Result<(), Failure> {
     if !frame::records_only_for_profile() {
         writes::spare_tapes(&mut invocation, written);
     }
+    if written != 0 {
+        staging::note_write(&invocation);
+    }
     if budget::any() {
+        budgeted::review_passed(false);
         invocation.run_under_budget(written, may_retry(&invocation, written));
     }
     // The engine's threads inherit the recorder from a backward inside a region, but no frame.
@@ -89,6 +93,10 @@ pub(super) fn record(mut invocation: Invocation<'_>) -> Result<(), Failure> {
         keep_live_values(&mut state);
     }
     budgeted::before_operator(&mut state, &invocation, frame.scope());
+    // Autocast keeps its casts of the weights until it ends.
+    let is_cast_weight =
+        state.budget.is_some() && operator.is(Trait::Converts) && invocation.is_parameter(0);
+    let _lasting = is_cast_weight.then(Lasting::expect);
     match refusal.map_or_else(|| begin(&mut state, &invocation, &frame, written, is_random), Err) {
         Ok(begun) => {
             let watcher = (!targets.is_empty()).then(|| state.slots.watcher().clone());
@@ -211,6 +219,9 @@ fn begin(
     for (index, (facts, storage)) in with_storages(tensors).enumerate() {
         let slot =
             writes::slot_of(state, (facts, &storage), scope, || invocation.is_parameter(index));
+        if written == 0 {
+            staging::recognise(state, (slot, facts, &storage), (scope, invocation.sequence()));
+        }
         let value = state.slots[slot].current;
         inputs.push((slot, value));
         values.push(value);
@@ -237,6 +248,7 @@ fn begin(
         if state.graph[value].producer.is_some() {
             let is_read = index > 0 || !operator.is(Trait::Overwrites);
             reads_undefined_bytes |= is_read && state.notes[value].has_undefined_bytes;
+            held.extend((state.notes[value].is_staged && !is_written(value)).then_some(index));
             continue;
         }
         state.hold(value, &storage);

@@ -105,6 +105,7 @@ fn pack_late(saved: &Saved) -> Option<Taped> {
 impl Pack {
     pub fn unpack(&self, unpacking: Unpacking<'_>) -> Result<Placed, Failure> {
         let Unpacking { is_changed, present, .. } = unpacking;
+        budgeted::review_passed(false);
         match self {
             Self::Plain(storage) => {
                 let storage = present.or(storage.as_ref()).filter(|_| !is_changed);
@@ -209,7 +210,7 @@ impl Drop for Taped {
         state.planner.end_node(&state.graph, self.sequence);
         replay::settle(&mut locked);
         if locked.packs == 0 {
-            budgeted::review(&mut locked, sys::current_pass());
+            budgeted::end_saving(&self.tape, &mut locked);
         }
     }
 }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::staging;
 use crate::frame;
 use crate::{budget, replay};
 use remat_plan::graph::{Footprint, Reason, ScopeId, ValueId};
@@ -109,8 +110,10 @@ pub(super) fn overwrite(
     if let Some(old) = old.filter(|_| is_emptied) {
         state.put_copy(old, Err(replay::FREED.into()));
     } else if let Some(old) = old {
-        // The watch cannot tell which bytes a write changes, but the recorder can.
-        if state.notes[old].footprint != Footprint::Whole {
+        // The watch cannot tell which bytes a write changes, or where they come from, but the recorder can.
+        if state.notes[old].footprint != Footprint::Whole
+            || (may_replay && staging::note_overwritten(storage))
+        {
             frame::record_everywhere(state);
         }
         replay::rescue(state, old, storage, may_replay);

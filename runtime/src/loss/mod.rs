@@ -178,14 +178,14 @@ impl LinearCrossEntropy {
     /// of the device if a kernel met it.
     fn count_labels(&self, targets: &Tensor, classes: i64) -> Result<i64, Error> {
         let survey = || -> Result<_, TchError> {
-            let counts = targets.f_ne(self.ignore_index)?;
+            let is_ignored = targets.f_eq(self.ignore_index)?;
             let is_outside = targets.f_lt(0)?.f_logical_or(&targets.f_ge(classes)?)?;
-            let is_bad = is_outside.f_logical_and(&counts)?;
+            let is_bad = is_outside.f_logical_and(&is_ignored.f_logical_not()?)?;
             // One number, so that the host waits once.
-            let count = counts.f_sum(Kind::Int64)?.f_masked_fill(&is_bad.f_any()?, -1)?;
-            match count.f_int64_value(&[])? {
+            let ignored = is_ignored.f_sum(Kind::Int64)?.f_masked_fill(&is_bad.f_any()?, -1)?;
+            match ignored.f_int64_value(&[])? {
                 -1 => Ok(Err(targets.f_masked_select(&is_bad)?.f_int64_value(&[0])?)),
-                count => Ok(Ok(count)),
+                ignored => Ok(Ok(targets.numel() as i64 - ignored)),
             }
         };
         survey().map_err(failed)?.map_err(|target| {

@@ -26,6 +26,7 @@ struct Accelerator {
     /// Its peaks before its statistics were last reset.
     earlier_peak: i64,
     earlier_reserved: i64,
+    flushes_before: u64,
 }
 
 struct Resident {
@@ -58,6 +59,7 @@ impl Gauges {
             start: device.read_allocator(true).now,
             earlier_peak: 0,
             earlier_reserved: 0,
+            flushes_before: device.flushes(),
         };
         let accelerators = sys::accelerators().into_iter().map(start).collect();
         let resident = resident().map(|(before, record_before)| Resident {
@@ -120,9 +122,11 @@ impl Gauges {
             ..DevicePeak::default()
         };
         let used = self.accelerators.iter().filter(|each| each.earlier_peak > 0);
-        let used = used.map(|&Accelerator { device, start, earlier_peak, earlier_reserved }| {
-            let reserved_bytes = Some(earlier_reserved as u64);
-            (device, DevicePeak { reserved_bytes, ..row(device, earlier_peak, start as u64) })
+        let used = used.map(|each| {
+            let reserved_bytes = Some(each.earlier_reserved as u64);
+            let flushes = Some(each.device.flushes().saturating_sub(each.flushes_before));
+            let row = row(each.device, each.earlier_peak, each.start as u64);
+            (each.device, DevicePeak { reserved_bytes, flushes, ..row })
         });
         let cpu = DevicePeak {
             resident_before_bytes: self.resident.as_ref().map(|resident| resident.before),

@@ -93,6 +93,9 @@ pub(crate) struct DevicePeak {
     /// On an accelerator: the most that its allocator had taken.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reserved_bytes: Option<u64>,
+    /// And how often that has had to empty its cache, which waits for the device.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub flushes: Option<u64>,
     /// On the CPU: the process's resident size before the step, and the most during it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub resident_before_bytes: Option<u64>,

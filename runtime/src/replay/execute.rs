@@ -7,6 +7,7 @@ use crate::sys::{Device, Excerpt, Storage, Stream, Thread};
 use crate::tape::{Locked, State, Tape, holdings};
 use remat_plan::graph::{Reason, ValueId};
 use remat_plan::{Action, Evictor};
+use remat_syntax::size::show;
 
 /// What a schedule is for.
 #[derive(Clone, Copy)]
@@ -60,11 +61,7 @@ pub(super) fn execute(state: &mut Locked, occasion: Occasion<'_>) -> Result<(), 
                 result = result.and(move_out(state, value, Stash::finish_leaving))
             }
             _ if result.is_err() => {}
-            Action::Prefetch(value) => {
-                if let Some(stash) = state.places.stash(value) {
-                    state.unlocked(|| stash.prefetch());
-                }
-            }
+            Action::Prefetch(value) => prefetch(state, value),
             Action::Fetch(value) => result = fetch(state, value, occasion.sequence),
             Action::Run { op, consumes } => result = rerun(state, op, consumes, occasion.sequence),
         }
@@ -119,6 +116,19 @@ fn move_out(locked: &mut Locked, value: ValueId, stage: fn(&Stash)) -> Result<()
     Err(Stop::Stale)
 }
 
+fn prefetch(state: &mut Locked, value: ValueId) {
+    let Some(stash) = state.places.stash(value) else { return };
+    let stream = state.streams.accelerator().and_then(|device| state.streams.of(device));
+    let bytes = state.graph[value].bytes;
+    state.unlocked(|| {
+        // A lane allocates under its lock, where no value can be moved out of its way.
+        if let Some(stream) = stream.filter(|_| stash.if_stayed().is_none()) {
+            stream.cache_block(bytes);
+        }
+        stash.prefetch();
+    });
+}
+
 fn fetch(state: &mut Locked, value: ValueId, sequence: u64) -> Result<(), Stop> {
     let Some(source) = state.places.source(value) else { return Ok(()) };
     let placed = state.unlocked(|| source.fetch(sequence)).map_err(Stop::Failed)?;
@@ -145,10 +155,21 @@ impl Holder for Tape {
         Some(freed)
     }
 
+    fn leave_more_room(&self, device: Device) {
+        let mut state = self.lock();
+        let is_free = state.turn.owner.is_none();
+        if let Some((budget, graph, evictor)) = state.budgeted().filter(|_| is_free) {
+            budget.leave_more_room(device, (graph, evictor));
+            settle(&mut state);
+        }
+    }
+
     fn describe(&self) -> (u64, String) {
         let state = self.lock();
-        let (values, used) =
-            (state.planner.evictor.residents(&state.graph), state.planner.evictor.used());
-        (used, format!("{} has {}", state.root().spec, holdings(&state, &values, used)))
+        let (graph, evictor) = (&state.graph, &state.planner.evictor);
+        let (region, used) = (&state.root().spec, evictor.used());
+        let held = holdings(&state, &evictor.residents(graph), used);
+        let least = show(state.budget.as_ref().map_or(used, |it| it.least_size(graph, evictor)));
+        (used, format!("{region} has {held}, and needs {least} at the least"))
     }
 }

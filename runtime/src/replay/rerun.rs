@@ -207,7 +207,7 @@ impl Job {
         match &self.recipe {
             _ if is_own && storage.owns_memory() => Ok(storage),
             Recipe::Bits(_) => Storage::allocate(storage.device(), storage.bytes()),
-            Recipe::Call(..) => storage.duplicate(0..storage.bytes()),
+            Recipe::Call(..) | Recipe::Bytes(_) => storage.duplicate(0..storage.bytes()),
         }
     }
 
@@ -217,6 +217,12 @@ impl Job {
             Recipe::Bits(bits) => {
                 bits.0.unpack(&mut inputs[0].storage);
                 Results::new()
+            }
+            Recipe::Bytes(range) => {
+                let Placed { storage, shift } = &inputs[0];
+                let copy = Storage::allocate(storage.device(), range.end - range.start)?;
+                copy.copy_from(0, storage, range.start - shift..range.end - shift)?;
+                Results::from_iter([Some(copy)])
             }
         };
         // The program may refill pinned memory as soon as forward's copy of it is over.

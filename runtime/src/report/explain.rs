@@ -13,6 +13,9 @@ impl DevicePeak {
         if let Some(reserved) = self.reserved_bytes {
             text += &format!("; up to {} reserved by the allocator", show(reserved));
         }
+        if let Some(flushes) = self.flushes {
+            text += &format!("; flushes of its cache: {flushes}");
+        }
         if let Some((before, most)) = self.resident_before_bytes.zip(self.resident_bytes) {
             text +=
                 &format!("; resident size {} before it, and up to {}", show(before), show(most));

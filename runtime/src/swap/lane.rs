@@ -157,7 +157,9 @@ impl Lane {
             bucket.charges.extend(item.ticket.charge.as_ref().map(Arc::downgrade));
         }
         bucket.is_scheduled = is_scheduled;
-        bucket.if_home().filter(|_| bucket.members > 1).inspect(|buffer| bucket.announce(buffer));
+        if let Some(buffer) = bucket.if_home().filter(|_| bucket.members > 1) {
+            bucket.announce(&buffer);
+        }
         bucket.leave(allocation, &mut *self.transport);
         self.buckets.insert(id, bucket);
         self.leaving.extend((!is_scheduled).then_some(id));

@@ -28,6 +28,16 @@ impl Device {
         ffi::remat_accelerator_reserved(self)
     }
 
+    /// What an accelerator's allocator has taken from it, and is not in use.
+    pub fn cached_bytes(self) -> u64 {
+        ffi::remat_accelerator_cached(self)
+    }
+
+    /// How often an accelerator's allocator has had to empty its cache, which waits for the device.
+    pub fn flushes(self) -> u64 {
+        ffi::remat_accelerator_flushes(self)
+    }
+
     /// The bytes in use and their peak since the last call: this thread's on the CPU, and the whole
     /// process's on an accelerator that has a [`Self::room`].
     pub fn read_gauge(self) -> Reading {
@@ -46,7 +56,7 @@ impl Device {
     }
 
     /// How often an accelerator has run out of memory, even where a kernel has caught that.
-    /// `None` if its allocator keeps no count.
+    /// `None` if its allocator keeps no count, as `cudaMallocAsync` does not.
     pub fn failed_allocations(self) -> Option<u64> {
         let mut count = 0;
         ffi::remat_accelerator_failed_allocations(self, &mut count).then_some(count)

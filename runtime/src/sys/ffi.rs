@@ -37,7 +37,8 @@ layouts! {
     SchemaFacts: 48, maybe_mutating at 46;
     Retry: 16, is_random at 10;
     Tries: 8, futile at 4;
-    Handlers: 80, out_of_memory at 72;
+    Block: 24, is_expandable at 18;
+    Handlers: 96, make_way at 88;
 }
 
 /// tch cannot name every device, so this is libtorch's own pair of numbers.
@@ -182,6 +183,16 @@ pub enum Probe {
     Link,
 }
 
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Block {
+    pub address: u64,
+    pub bytes: u64,
+    pub is_free: bool,
+    pub begins_segment: bool,
+    pub is_expandable: bool,
+}
+
 #[repr(C)]
 pub struct Handlers {
     pub describe: unsafe extern "C" fn(*const OperatorHandle) -> *const c_void,
@@ -194,6 +205,8 @@ pub struct Handlers {
     pub pass_begins: unsafe extern "C" fn(u64, *const Pass),
     pub pass_ends: extern "C" fn(u64) -> bool,
     pub out_of_memory: extern "C" fn(&[Device; 2], &mut Tries) -> bool,
+    pub ran_out_for_good: extern "C" fn(Device),
+    pub make_way: extern "C" fn(Stream, u64, bool) -> *mut StorageImpl,
 }
 
 unsafe extern "C" {
@@ -354,6 +367,22 @@ unsafe extern "C" {
     ) -> bool;
     pub safe fn remat_accelerator_empty_cache(device: Device);
     pub safe fn remat_accelerator_flushes(device: Device) -> u64;
+    pub safe fn remat_accelerator_cached(device: Device) -> u64;
+    pub safe fn remat_count_budget(is_new: bool);
+    pub safe fn remat_blocks_are_cached(device: Device) -> bool;
+    pub safe fn remat_blocks_expect_lasting(is_expected: bool);
+    pub fn remat_blocks_list(
+        stream: Stream,
+        list: *mut c_void,
+        push: unsafe extern "C" fn(*mut c_void, Block),
+    );
+    pub fn remat_blocks_take(bytes: u64) -> *mut StorageImpl;
+    pub fn remat_storage_is_one_block(storage: *const StorageImpl) -> bool;
+    pub fn remat_storage_move(
+        storage: *mut StorageImpl,
+        place: *mut StorageImpl,
+        stream: Stream,
+    ) -> bool;
     pub safe fn remat_is_capturing() -> bool;
     pub safe fn remat_segments_can_expand(device: Device) -> bool;
     pub fn remat_segments_turn_on();

@@ -10,8 +10,8 @@ use rustc_hash::FxHashSet;
 use super::operator::{self, Description};
 use super::status::{check, last_error};
 use super::{
-    Device, Failure, Invocation, Placed, Storage, StorageId, StorageRef, Stream, TensorFacts,
-    Thread, Tries, ffi,
+    Device, Failure, Invocation, Placed, Request, Spare, Storage, StorageId, StorageRef, Stream,
+    TensorFacts, Thread, Tries, ffi,
 };
 
 /// What the engine does when libtorch calls.
@@ -30,8 +30,14 @@ pub(crate) trait Hooks {
     fn pass_begins(id: u64, pass: &Pass);
     /// An error fails that run of backward.
     fn pass_ends(id: u64) -> Result<(), Failure>;
-    /// An operator on these devices has failed. `Ok` has it tried again.
+    /// An operator or an allocation on these devices has failed. `Ok` has it tried again.
     fn after_failure(cause: Failure, devices: &[Device], tries: &mut Tries) -> Result<(), Failure>;
+    /// An operator that cannot be tried again has run out of memory.
+    fn ran_out_for_good(device: Device);
+    /// CUDA's allocator has no free block for this. It may come inside any operator, and on any thread.
+    fn before_growth(request: &Request);
+    /// A block for a [`super::Lasting`] request. With `None`, the allocator chooses.
+    fn place_lasting(request: &Request) -> Option<Spare>;
 }
 
 /// A saved tensor is being asked for.
@@ -141,6 +147,8 @@ pub(crate) fn install<H: Hooks>() -> Result<(), &'static Failure> {
             pass_begins: pass_begins::<H>,
             pass_ends: pass_ends::<H>,
             out_of_memory: out_of_memory::<H>,
+            ran_out_for_good: ran_out_for_good::<H>,
+            make_way: make_way::<H>,
         }))
     };
     INSTALLED.get_or_init(install).as_ref().map(|()| ffi::remat_follow_python())
@@ -225,4 +233,23 @@ extern "C" fn pass_ends<H: Hooks>(id: u64) -> bool {
 
 extern "C" fn out_of_memory<H: Hooks>(devices: &[Device; 2], tries: &mut Tries) -> bool {
     contain(|| H::after_failure(last_error(), devices, tries)).is_some()
+}
+
+extern "C" fn ran_out_for_good<H: Hooks>(device: Device) {
+    notify(|| H::ran_out_for_good(device));
+}
+
+extern "C" fn make_way<H: Hooks>(
+    stream: Stream,
+    bytes: u64,
+    is_lasting: bool,
+) -> *mut ffi::StorageImpl {
+    let request = Request { stream, bytes };
+    if !is_lasting {
+        notify(|| H::before_growth(&request));
+        return ptr::null_mut();
+    }
+    contain(|| Ok(H::place_lasting(&request)))
+        .flatten()
+        .map_or(ptr::null_mut(), |it| it.0.into_raw())
 }

@@ -1,5 +1,6 @@
 //! Safe wrappers around the C++ shim. This is the only module with `unsafe`.
 
+mod blocks;
 mod custom_node;
 mod device;
 mod excerpt;
@@ -25,15 +26,17 @@ mod stream;
 mod tensor;
 mod work;
 
+pub(crate) use blocks::{Block, Lasting, Request, Spare};
 pub(crate) use custom_node::{Backward, attach_backward};
 pub(crate) use device::accelerators;
 pub(crate) use excerpt::{Excerpt, Placed};
 pub(crate) use ffi::{
-    Device, Reading, Stream, Tries, remat_cpu_tensor_bytes as cpu_tensor_bytes,
-    remat_determinism as determinism, remat_grad_is_enabled as grad_is_enabled,
-    remat_is_capturing as is_capturing, remat_is_inside_parallel_loop as is_inside_parallel_loop,
-    remat_next_sequence as next_sequence, remat_python_has_saved_hooks as python_has_saved_hooks,
-    remat_resizes as resizes, remat_set_recording as set_recording,
+    Device, Reading, Stream, Tries, remat_count_budget as count_budget,
+    remat_cpu_tensor_bytes as cpu_tensor_bytes, remat_determinism as determinism,
+    remat_grad_is_enabled as grad_is_enabled, remat_is_capturing as is_capturing,
+    remat_is_inside_parallel_loop as is_inside_parallel_loop, remat_next_sequence as next_sequence,
+    remat_python_has_saved_hooks as python_has_saved_hooks, remat_resizes as resizes,
+    remat_set_recording as set_recording,
 };
 pub(crate) use fingerprint::Fingerprint;
 pub(crate) use heap::{Headroom, idle_bytes as idle_heap_bytes, release_idle as release_idle_heap};

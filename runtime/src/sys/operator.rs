@@ -180,8 +180,8 @@ impl<'a> Invocation<'a> {
             && unsafe { ffi::remat_invocation_awaits_gradient(self.raw, input) }
     }
 
-    /// Has its memory measured. If a retry `is_allowed`, it runs again after a failed allocation, once
-    /// its generator and the arguments with the bits in `written` have been put back.
+    /// If a retry `is_allowed`, it runs again after a failed allocation, once its generator and the
+    /// arguments with the bits in `written` have been put back. Otherwise only the allocation does.
     pub fn run_under_budget(&mut self, written: u64, is_allowed: bool) {
         let (writes_early, is_random) = (self.operator().writes_early(), self.is_random());
         let retry = ffi::Retry { written, writes_early, is_allowed, is_random };

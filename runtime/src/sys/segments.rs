@@ -20,34 +20,51 @@ enum Switch {
     OnForGood,
 }
 
-/// The switch, and the number of calls.
-static STATE: Mutex<(Switch, usize)> = Mutex::new((Switch::Unneeded, 0));
+struct State {
+    switch: Switch,
+    calls: usize,
+    /// The tight device, with how often its cache had been emptied when it was last in one piece.
+    whole_at: Option<(Device, Option<u64>)>,
+}
+
+static STATE: Mutex<State> =
+    Mutex::new(State { switch: Switch::Unneeded, calls: 0, whole_at: None });
 
 /// Lives as long as a call with a budget.
 pub(crate) struct Segments(());
 
 impl Segments {
     pub fn new() -> Self {
-        let (switch, calls) = &mut *lock(&STATE);
+        let mut state = lock(&STATE);
+        let State { switch, calls, whole_at } = &mut *state;
         *calls += 1;
         if let Switch::Off(device, flushes) = *switch {
-            let has_flushed = ffi::remat_accelerator_flushes(device) > flushes;
+            let has_flushed = device.flushes() > flushes;
             *switch = if has_flushed { Switch::OnForGood } else { Switch::On(device) };
             // SAFETY: `STATE` is locked.
             unsafe { ffi::remat_segments_turn_on() }
+        }
+        // Fixed segments from before the switch, and the unmapped ranges that a flush leaves, are walls
+        // that no block can reach across. Between calls little is in use, so they can be cleared away.
+        if let Some((device, flushes)) = whole_at.filter(|_| *calls == 1)
+            && flushes != Some(device.flushes())
+        {
+            *whole_at = Some((device, Some(device.flushes())));
+            drop(state);
+            device.empty_cache();
         }
         Self(())
     }
 
     /// A call has found memory tight on this accelerator.
     pub fn expand(device: Device) {
-        let (switch, calls) = &mut *lock(&STATE);
+        let State { switch, calls, whole_at } = &mut *lock(&STATE);
         if *switch != Switch::Unneeded || *calls == 0 {
             return;
         }
         *switch = Switch::Unsupported;
         if ffi::remat_segments_can_expand(device) {
-            *switch = Switch::On(device);
+            (*switch, *whole_at) = (Switch::On(device), Some((device, None)));
             // SAFETY: `STATE` is locked.
             unsafe { ffi::remat_segments_turn_on() }
         }
@@ -56,10 +73,10 @@ impl Segments {
 
 impl Drop for Segments {
     fn drop(&mut self) {
-        let (switch, calls) = &mut *lock(&STATE);
+        let State { switch, calls, .. } = &mut *lock(&STATE);
         *calls -= 1;
         if let (Switch::On(device), 0) = (*switch, *calls) {
-            *switch = Switch::Off(device, ffi::remat_accelerator_flushes(device));
+            *switch = Switch::Off(device, device.flushes());
             // SAFETY: `STATE` is locked.
             unsafe { ffi::remat_segments_switch_back() }
         }

@@ -178,6 +178,12 @@ impl Storage {
         self.copy(0, &zeros, 0..bytes, true)
     }
 
+    /// Whether it has all the bytes of `other` at `offset`. Both are on the CPU.
+    pub fn has_at(&self, offset: u64, other: &Self) -> bool {
+        let (all, part) = (0..other.bytes(), offset..offset + other.bytes());
+        part.end <= self.bytes() && self.host_bytes(&part) == other.host_bytes(&all)
+    }
+
     pub fn write_to(&self, part: Range<u64>, file: &File, position: u64) -> io::Result<()> {
         file.write_all_at(self.host_bytes(&part), position)
     }

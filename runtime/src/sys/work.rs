@@ -29,12 +29,12 @@ impl Work {
             .collect();
         let shapes: SmallVec<[&[i64]; 3]> = shapes.iter().map(|shape| &shape[..]).collect();
         let result = outcome.outputs().first().map_or(0, |facts| elements(facts.shape()));
-        let read: u64 = (0..inputs).map(|index| outcome.input(index, TensorFacts::bytes)).sum();
-        let written: u64 = outcome.outputs().iter().map(TensorFacts::bytes).sum();
+        let read = (0..inputs).map(|index| outcome.input(index, TensorFacts::bytes));
+        let written = outcome.outputs().iter().map(TensorFacts::bytes).fold(0, u64::saturating_add);
         let bytes = match () {
             () if operator.is(Trait::Uninitialised) => 0,
-            () if operator.is(Trait::LooksUp) => 2 * written,
-            () => read + written,
+            () if operator.is(Trait::LooksUp) => written.saturating_mul(2),
+            () => read.fold(written, u64::saturating_add),
         };
         Self { flops: flops(operator, &shapes, result, is_transposed), bytes, is_random }
     }

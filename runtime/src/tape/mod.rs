@@ -17,4 +17,4 @@ pub(crate) use holdings::holdings;
 pub(crate) use records::{Note, Recipe, Recorded, Route, describe};
 pub(crate) use slots::SlotId;
 pub(crate) use source::Source;
-pub(crate) use state::{Locked, State, Tape, tape_of};
+pub(crate) use state::{Locked, State, Tape, tape_of, with_budgets};

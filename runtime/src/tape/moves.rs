@@ -17,7 +17,7 @@ use super::state::State;
 use super::watch;
 use crate::profile::{Change, Charge, Event};
 use crate::swap::{Stash, Ticket};
-use crate::sys::{Excerpt, Failure, Storage};
+use crate::sys::{Excerpt, Failure, Request, Spare, Storage};
 
 impl State {
     fn put(&mut self, value: ValueId, storage: Storage, charge: Option<Arc<Charge>>) {
@@ -170,6 +170,21 @@ impl State {
             let ticket = Ticket { stream, sequences, footprint, is_scheduled, account, charge };
             *location = Location::Stashed(Stash::new(&route.group, storage.clone(), ticket));
         }
+    }
+
+    /// From the block at `address` to another, out of a request's way. Returns whether it has moved.
+    pub fn relocate(
+        &mut self,
+        value: ValueId,
+        address: u64,
+        request: &Request,
+        spare: &mut Spare,
+    ) -> bool {
+        let Some(Holding { location: Location::Here(storage), .. }) = &mut self.places.0[value]
+        else {
+            return false;
+        };
+        storage.movable_block() == Some(address) && request.relocate(storage, spare)
     }
 
     /// From offloaded to resident, since it has come back, or has never left.

@@ -1,5 +1,6 @@
 //! What a tape knows about each value, operator and scope, besides their place in its graph.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use smallvec::SmallVec;
@@ -42,6 +43,8 @@ pub(crate) struct Note {
     pub has_undefined_bytes: bool,
     /// It was read before it came to be held, so no check would notice a change of it.
     pub has_unchecked_readers: bool,
+    /// It is made again from a staging buffer's source, and only its readers' checks would notice a change of that.
+    pub is_staged: bool,
     pub was_dropped: bool,
 }
 
@@ -71,6 +74,8 @@ pub(crate) fn describe(facts: &TensorFacts, operator: Option<&'static Operator>)
 pub(crate) enum Recipe {
     Call(Call, Check),
     Bits(Arc<(Mask, Option<Arc<Charge>>)>),
+    /// A copy of this part of its input.
+    Bytes(Range<u64>),
 }
 
 pub(crate) struct Recorded {

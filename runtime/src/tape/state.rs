@@ -1,5 +1,6 @@
 //! A tape's state. `storages.rs` and `moves.rs` have the edits that keep its parts in step.
 
+use std::any::Any;
 use std::cell::Cell;
 use std::sync::{Arc, Weak};
 
@@ -11,10 +12,10 @@ use super::places::Places;
 use super::records::{ComputeStreams, Note, Recorded, Route, Turn};
 use super::slots::{Slot, Slots};
 use super::watch::Watcher;
-use crate::budget::Budgeted;
+use crate::budget::{self, Budgeted};
 use crate::lock::{Guard, Ranked, TAPE};
 use crate::profile::{Account, Entered};
-use crate::sys::{self, Storage, Thread};
+use crate::sys::{self, Device, Storage, Thread};
 
 // The size of this thread's last graph. The next is usually alike, and then never has to grow.
 thread_local!(static CAPACITY: Cell<Capacity> = Cell::default());
@@ -24,6 +25,12 @@ pub(crate) type Locked<'a> = Guard<'a, State, TAPE>;
 
 pub(crate) fn tape_of(watcher: &Watcher) -> Option<Arc<Tape>> {
     watcher.upgrade()?.downcast().ok()
+}
+
+/// The tapes that have a budget: those that a thread has made, or with `None` all.
+pub(crate) fn with_budgets(thread: Option<Thread>) -> impl Iterator<Item = Arc<Tape>> {
+    let holders = budget::any().then(|| budget::of_thread(thread)).unwrap_or_default();
+    holders.into_iter().filter_map(|holder| (holder as Arc<dyn Any + Send + Sync>).downcast().ok())
 }
 
 pub(crate) struct State {
@@ -108,6 +115,11 @@ impl State {
     /// Its budget, with what that acts on.
     pub fn budgeted(&mut self) -> Option<(&mut Budgeted, &mut Graph, &mut Evictor)> {
         Some((self.budget.as_mut()?, &mut self.graph, &mut self.planner.evictor))
+    }
+
+    /// How much more its budget lets a device's allocator reserve than is in use, if it has one there.
+    pub fn budget_allowance(&self, device: Device) -> Option<u64> {
+        self.budget.as_ref()?.allowance(device, &self.planner.evictor)
     }
 
     pub fn slot(&self, value: ValueId) -> &Slot {

@@ -36,6 +36,21 @@ impl State {
         self.add_slot(storage, value)
     }
 
+    /// The slot of a storage that no tensor is at hand for, unless it has been resized.
+    pub fn slot_for(&mut self, storage: &Storage, scope: ScopeId) -> Option<SlotId> {
+        let slot = self.slots.find(storage.id()).unwrap_or_else(|| {
+            self.notes.push(Note {
+                reason: Reason::Input,
+                footprint: Footprint::NONE,
+                scope,
+                ..Note::default()
+            });
+            let value = self.graph.add_input(storage.bytes());
+            self.add_slot(storage, value)
+        });
+        (self.graph[self.slots[slot].current].bytes == storage.bytes()).then_some(slot)
+    }
+
     /// Under a budget, counts a storage that an operator has just made.
     pub fn admit(&mut self, slot: SlotId, storage: &Storage) {
         let Some(budget) = &mut self.budget else { return };

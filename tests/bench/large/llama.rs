@@ -20,9 +20,9 @@ struct Block {
 }
 
 /// The angles' cosines and sines, by position and by a head's feature.
-struct Rotation {
-    cos: Tensor,
-    sin: Tensor,
+pub(super) struct Rotation {
+    pub cos: Tensor,
+    pub sin: Tensor,
 }
 
 pub fn build(store: &mut VarStore, shape: Shape) -> Model {
@@ -49,7 +49,7 @@ pub fn build(store: &mut VarStore, shape: Shape) -> Model {
     }
 }
 
-fn rms_norm(x: &Tensor, weight: &Tensor) -> Tensor {
+pub(super) fn rms_norm(x: &Tensor, weight: &Tensor) -> Tensor {
     let mut y = x.to_kind(Kind::Float);
     let scale = (y.pow_tensor_scalar(2).mean_dim(-1, true, None) + 1e-5).rsqrt();
     y = &y * scale;
@@ -58,7 +58,7 @@ fn rms_norm(x: &Tensor, weight: &Tensor) -> Tensor {
 }
 
 impl Rotation {
-    fn new(path: &Path, shape: Shape) -> Self {
+    pub fn new(path: &Path, shape: Shape) -> Self {
         let half = shape.width / shape.heads / 2;
         let rates = (Tensor::arange(half, FLOAT) * (-f64::ln(10_000.0) / half as f64)).exp();
         let angles = Tensor::arange(shape.length, FLOAT).outer(&rates).repeat([1, 2]);
@@ -69,12 +69,12 @@ impl Rotation {
         };
         Self { cos: buffer("cos", angles.cos()), sin: buffer("sin", angles.sin()) }
     }
+}
 
-    fn apply(&self, x: Tensor) -> Tensor {
-        let (straight, half) = (&x * &self.cos, x.size()[3] / 2);
-        let turned = Tensor::cat(&[-x.narrow(3, half, half), x.narrow(3, 0, half)], 3);
-        straight + turned * &self.sin
-    }
+pub(super) fn rotate(x: Tensor, cos: &Tensor, sin: &Tensor) -> Tensor {
+    let (straight, half) = (&x * cos, x.size()[3] / 2);
+    let turned = Tensor::cat(&[-x.narrow(3, half, half), x.narrow(3, 0, half)], 3);
+    straight + turned * sin
 }
 
 impl Block {
@@ -94,7 +94,8 @@ impl Block {
     fn attention(&self, x: Tensor, rotation: &Rotation) -> Tensor {
         let heads = [x.size()[0], x.size()[1], -1, rotation.cos.size()[1]];
         let [q, k, v] = self.qkv.each_ref().map(|w| project(&x, w).view(heads).transpose(1, 2));
-        project(&attend([rotation.apply(q), rotation.apply(k), v], 0.0), &self.out)
+        let [q, k] = [q, k].map(|it| rotate(it, &rotation.cos, &rotation.sin));
+        project(&attend([q, k, v], 0.0), &self.out)
     }
 
     fn forward(&self, x: &Tensor, rotation: &Rotation) -> Tensor {

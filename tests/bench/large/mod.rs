@@ -4,6 +4,7 @@
 
 mod gpt2;
 mod llama;
+pub mod lora;
 
 use anyhow::{Result, bail};
 use remat_tests::target::FLOAT;

@@ -20,8 +20,9 @@ struct Setting {
   uint32_t value;
 };
 
-int multiply(const char* name, const Handle* handle, const void* a, const void* b, int compute_type) {
+int multiply(const char* name, const Handle* handle, const void* a, const void* b, int compute_type, double terms) {
   auto held = lock();
+  seconds += 2 * terms / kFlops;
   trace("gemm", name, handle->stream, {{"a", a}, {"b", b}, {"math_mode", handle->math_mode}, {"compute_type", compute_type}});
   return 0;
 }
@@ -56,19 +57,19 @@ int cublasSetPointerMode_v2(Handle* handle, int mode) { return handle->pointer_m
 int cublasGetPointerMode_v2(const Handle* handle, int* mode) { return *mode = handle->pointer_mode, 0; }
 int cublasSetWorkspace_v2() { return 0; }
 
-int cublasSgemmEx(const Handle* handle, int, int, int, int, int, const void*, const void* a, int, int, const void* b) {
-  return multiply("cublasSgemmEx", handle, a, b, kCompute32F);
+int cublasSgemmEx(const Handle* handle, int, int, int m, int n, int k, const void*, const void* a, int, int, const void* b) {
+  return multiply("cublasSgemmEx", handle, a, b, kCompute32F, 1.0 * m * n * k);
 }
 
-int cublasGemmEx(const Handle* handle, int, int, int, int, int, const void*, const void* a, int, int, const void* b,
+int cublasGemmEx(const Handle* handle, int, int, int m, int n, int k, const void*, const void* a, int, int, const void* b,
                  int, int, const void*, void*, int, int, int compute_type) {
-  return multiply("cublasGemmEx", handle, a, b, compute_type);
+  return multiply("cublasGemmEx", handle, a, b, compute_type, 1.0 * m * n * k);
 }
 
-int cublasGemmStridedBatchedEx(const Handle* handle, int, int, int, int, int, const void*, const void* a, int, int,
+int cublasGemmStridedBatchedEx(const Handle* handle, int, int, int m, int n, int k, const void*, const void* a, int, int,
                                long long, const void* b, int, int, long long, const void*, void*, int, int, long long,
-                               int, int compute_type) {
-  return multiply("cublasGemmStridedBatchedEx", handle, a, b, compute_type);
+                               int batch, int compute_type) {
+  return multiply("cublasGemmStridedBatchedEx", handle, a, b, compute_type, 1.0 * m * n * k * batch);
 }
 
 int cublasSgemv_v2(const Handle* handle) { return launch("cublasSgemv", handle); }

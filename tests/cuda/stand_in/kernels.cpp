@@ -25,8 +25,14 @@ auto& names() {
   return names;
 }
 
-int launch(const void* kernel, void** arguments, cudaStream_t stream) {
+// What a thread of an elementwise kernel reads and writes.
+constexpr double kBytesOfThread = 64;
+
+double count(dim3 size) { return 1.0 * size.x * size.y * size.z; }
+
+int launch(const void* kernel, dim3 grid, dim3 block, void** arguments, cudaStream_t stream) {
   auto held = lock();
+  seconds += count(grid) * count(block) * kBytesOfThread / kMemoryBytes;
   const auto found = names().find(kernel);
   const std::string_view name = found != names().end() ? found->second : "unknown";
   for (const auto& [part, position] : kRandom) {
@@ -57,16 +63,16 @@ int __cudaGetKernel(const void** kernel, const void* function) { return *kernel 
 int __cudaPushCallConfiguration(dim3, dim3, size_t, cudaStream_t stream) { return configured_stream = stream, 0; }
 int __cudaPopCallConfiguration(dim3*, dim3*, size_t*, cudaStream_t* stream) { return *stream = configured_stream, 0; }
 
-int __cudaLaunchKernel(const void* kernel, dim3, dim3, void** arguments, size_t, cudaStream_t stream) {
-  return launch(kernel, arguments, stream);
+int __cudaLaunchKernel(const void* kernel, dim3 grid, dim3 block, void** arguments, size_t, cudaStream_t stream) {
+  return launch(kernel, grid, block, arguments, stream);
 }
 
-int cudaLaunchKernel(const void* kernel, dim3, dim3, void** arguments, size_t, cudaStream_t stream) {
-  return launch(kernel, arguments, stream);
+int cudaLaunchKernel(const void* kernel, dim3 grid, dim3 block, void** arguments, size_t, cudaStream_t stream) {
+  return launch(kernel, grid, block, arguments, stream);
 }
 
 int cudaLaunchKernelExC(const cudaLaunchConfig_t* configuration, const void* kernel, void** arguments) {
-  return launch(kernel, arguments, configuration->stream);
+  return launch(kernel, configuration->gridDim, configuration->blockDim, arguments, configuration->stream);
 }
 
 int cudaFuncGetAttributes(cudaFuncAttributes* attributes) {

@@ -39,6 +39,7 @@ cudaError_t allocate(void** address, Block block) {
   if (block.device != kHost && !take(block.device, block.bytes)) return fail(cudaErrorMemoryAllocation);
   *address = reserve_addresses(block.bytes);
   blocks[static_cast<char*>(*address)] = block;
+  if (block.device == kHost) pinned_bytes += block.bytes;
   if (block.is_pooled) {
     Card& card = cards[block.device];
     card.pooled_peak = std::max(card.pooled_peak, card.pooled += block.bytes);
@@ -51,6 +52,7 @@ cudaError_t release(void* address) {
   if (entry.empty()) return address == nullptr ? cudaSuccess : fail(cudaErrorInvalidValue);
   const Block& block = entry.mapped();
   if (block.device != kHost) give_back(block.device, block.bytes);
+  if (block.device == kHost) pinned_bytes -= block.bytes;
   if (block.is_pooled) cards[block.device].pooled -= block.bytes;
   munmap(address, block.bytes);
   return cudaSuccess;
@@ -145,6 +147,7 @@ int cudaPointerGetAttributes(cudaPointerAttributes* attributes, const char* addr
 int cudaMemcpyAsync(void* target, const void* source, size_t bytes, cudaMemcpyKind kind, cudaStream_t stream) {
   auto held = lock();
   if (kind == cudaMemcpyDeviceToDevice) copied_on_device += bytes;
+  seconds += kind == cudaMemcpyDeviceToDevice ? 2 * bytes / kMemoryBytes : bytes / kLinkBytes;
   return copy(direction(kind), target, source, bytes, stream);
 }
 

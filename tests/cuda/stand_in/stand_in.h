@@ -6,6 +6,7 @@
 
 #include <driver_types.h>
 
+#include <atomic>
 #include <cstdint>
 #include <initializer_list>
 #include <mutex>
@@ -34,8 +35,14 @@ void give_back(int device, size_t bytes);
 // Address space that is backed only where it is touched.
 void* reserve_addresses(size_t bytes);
 
+inline std::atomic<long long> pinned_bytes = 0;
+
 // streams.cpp. Each device has a null stream of its own.
 int device_of(cudaStream_t stream);
+
+// Events read one clock, which work moves on at about the rates of an H100, for each second.
+constexpr double kFlops = 750e12, kMemoryBytes = 2.9e12, kLinkBytes = 50e9;
+inline double seconds = 0;
 
 // capture.cpp: CUDA's rules for what may be called while a graph is being captured.
 namespace capture {

@@ -1,5 +1,5 @@
-// Streams and events. All work is done as soon as it is issued, and takes no time.
-#include <atomic>
+// Streams and events. All work is done as soon as it is issued.
+#include <map>
 
 #include "stand_in.h"
 
@@ -8,6 +8,9 @@ struct CUstream_st {
 };
 
 namespace stand_in {
+
+// When each event was last recorded.
+static auto& times = *new std::map<cudaEvent_t, double>;
 
 int device_of(cudaStream_t stream) {
   const bool is_null = stream == nullptr || stream == cudaStreamLegacy || stream == cudaStreamPerThread;
@@ -25,11 +28,15 @@ int cudaEventCreateWithFlags(uintptr_t* event) {
   return *event = ++count, 0;
 }
 
-int cudaEventDestroy() { return 0; }
+int cudaEventDestroy(cudaEvent_t event) {
+  auto held = lock();
+  return times.erase(event), 0;
+}
 
 int cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
   auto held = lock();
   trace("record", "event", stream, {{"event", event}});
+  times[event] = seconds;
   return capture::record(event, stream);
 }
 
@@ -46,8 +53,10 @@ int cudaEventQuery(cudaEvent_t event) {
   return capture::observe(event);
 }
 
-int cudaEventElapsedTime(float* milliseconds, cudaEvent_t, cudaEvent_t end) {
-  return *milliseconds = 0, cudaEventQuery(end);
+int cudaEventElapsedTime(float* milliseconds, cudaEvent_t start, cudaEvent_t end) {
+  auto held = lock();
+  *milliseconds = 1e3 * (times[end] - times[start]);
+  return capture::observe(end);
 }
 
 int cudaStreamQuery(cudaStream_t stream) {

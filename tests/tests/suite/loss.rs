@@ -139,7 +139,6 @@ fn a_budget_around_a_model_and_its_loss_is_met() {
         forward().backward();
         for step in 0..3 {
             let ((), report) = remat::profile(|| region.run(forward).backward());
-            println!("PK {target:?} {step} {} {}", report.peak_bytes(), report.regions()[0].operators_rerun);
             assert!(report.peak_bytes() <= BUDGET + BUDGET / 20, "step {step}\n{report}");
             assert!(report.warnings().is_empty(), "{report}");
         }

@@ -4,7 +4,6 @@ use anyhow::Result;
 use remat_examples::comparison::zero_gradients;
 use remat_examples::corpus::Corpus;
 use remat_examples::gpt::{Config, Gpt};
-use remat_examples::model::LanguageModel;
 use remat_examples::progress;
 use remat_examples::train::Training;
 use remat_examples::variant::Variant;
