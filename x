@@ -99,7 +99,8 @@ case $command in
     set_up
     if [ "${1:-}" = allocator ]; then
       build_extension --lib
-      python_on_stand_in "$root/tests/cuda/bench_allocator.py" "${@:2}"
+      # libtorch would log each flush.
+      TORCH_CPP_LOG_LEVEL=ERROR python_on_stand_in "$root/tests/cuda/bench_allocator.py" "${@:2}"
       exit
     fi
     if [ "${1:-}" = longest ] && ! have nvidia-smi; then

@@ -27,6 +27,8 @@ pub struct Clearing {
     pub range: Range<u64>,
     /// The addresses of the values that leave it, largest first.
     pub leavers: Vec<u64>,
+    /// What the allocator has to take from the device.
+    pub growth: u64,
 }
 
 /// Which of the clearings that need the least new memory to take.
@@ -49,7 +51,12 @@ pub fn choose(
     holes.sort_by_key(|hole| hole.bytes);
     let mut runs = Vec::from_iter((0..pieces.len()).filter_map(|at| run_of(&pieces[at..], bytes)));
     if let Preference::FewestBytesMoved = preference {
-        runs.sort_by_cached_key(|run| values_in(run).map(|it| it.bytes).sum::<u64>());
+        // While values move, all of a run counts as allocated. So what it has beyond the request counts too.
+        runs.sort_by_cached_key(|run| {
+            let moved: u64 = values_in(run).map(|it| it.bytes).sum();
+            let beyond = run.iter().map(|it| it.bytes).sum::<u64>().saturating_sub(bytes);
+            if moved == 0 { 0 } else { moved + 2 * beyond }
+        });
     }
 
     let (mut best, mut least) = (None, u64::MAX);
@@ -68,7 +75,8 @@ pub fn choose(
         };
         if growth.saturating_sub(allowance) < least {
             least = growth.saturating_sub(allowance);
-            best = Some(Clearing { range, leavers: leavers.iter().map(|it| it.address).collect() });
+            let leavers = leavers.iter().map(|it| it.address).collect();
+            best = Some(Clearing { range, leavers, growth });
         }
         if least == 0 {
             break;

@@ -152,6 +152,23 @@ impl Evictor {
         self.progress.added_cost = self.progress.added_cost.saturating_add(cost);
     }
 
+    /// Frees the values that have been sent off, although the budget has room for them. Unless it `may_wait`,
+    /// only those whose copies are over.
+    pub fn finish_departures(&mut self, graph: &Graph, may_wait: bool) {
+        while let Some((value, wait)) = self.transfers.next_to_leave(&self.forecast)
+            && (may_wait || wait == 0)
+        {
+            self.transfer(graph, Action::Await(value));
+        }
+    }
+
+    /// Evicts `bytes` of what it has now, and keeps its limit.
+    pub fn evict(&mut self, graph: &Graph, bytes: u64) {
+        let (request, unused) = (self.request, self.progress.limit.saturating_sub(self.total(0)));
+        self.make_room(graph, unused.saturating_add(bytes));
+        self.request = request;
+    }
+
     /// The group has refused a value, which is resident after all.
     pub fn refuse(&mut self, graph: &Graph, value: ValueId) {
         self.forecast.expect(graph, value, Place::Resident);

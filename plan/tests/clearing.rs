@@ -32,11 +32,11 @@ fn nothing_moves_while_the_segment_may_grow() {
 #[test]
 fn no_range_reaches_over_what_is_fixed() {
     let chosen = choose(&pieces("_4 F1 _4 F0 _4 F1 E0"), 8, 0, Preference::Lowest);
-    assert_eq!(chosen, Some(Clearing { range: 14..22, leavers: vec![] }));
+    assert_eq!(chosen, Some(Clearing { range: 14..22, leavers: vec![], growth: 8 }));
 }
 
 #[test]
 fn a_lasting_block_goes_lowest() {
     let chosen = choose(&pieces("F1 m2 m2 F1 _4 F1 E0"), 4, 0, Preference::Lowest);
-    assert_eq!(chosen, Some(Clearing { range: 1..5, leavers: vec![1, 3] }));
+    assert_eq!(chosen, Some(Clearing { range: 1..5, leavers: vec![1, 3], growth: 0 }));
 }

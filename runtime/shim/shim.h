@@ -101,11 +101,12 @@ struct Handlers {
   bool (*out_of_memory)(const std::array<Device, 2>&, Tries&);
   // The same error has ended an operator that cannot be tried again.
   void (*ran_out_for_good)(Device);
-  // CUDA's allocator has no free block of this size for the stream, or else is about to be asked for a lasting
-  // one. For that, this may return a storage whose block is to be used.
-  StorageImpl* (*make_way)(Stream, uint64_t bytes, bool is_lasting);
+  // CUDA's allocator is about to be asked for a large block. This may return a storage whose block is to be used.
+  StorageImpl* (*place)(Stream, uint64_t bytes);
+  // It has no free block for that.
+  void (*before_growth)(Stream, uint64_t bytes);
 };
-REMAT_LAYOUT(Handlers, 96, make_way, 88);
+REMAT_LAYOUT(Handlers, 104, before_growth, 96);
 inline Handlers handlers;
 
 // How many calls in the process have a budget.

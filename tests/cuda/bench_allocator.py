@@ -1,11 +1,13 @@
 """Measures what budgets do to CUDA's caching allocator. These are its figures, and not a GPU's."""
 
 import argparse
+import gc
 import multiprocessing
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from functools import partial
+from typing import Literal
 
 import torch
 
@@ -35,16 +37,21 @@ class Way:
     is_auto: bool = True
     swap: str | None = None
     lengths: tuple[float, ...] = SAME_LENGTHS
+    # Where the weights' gradients are: together, among the gaps of a plain step, or made anew by each step.
+    gradients: Literal["", "gaps", "anew"] = ""
 
     def __str__(self) -> str:
         name = f"auto {self.percent}%" if self.is_auto else f"budget {self.percent}%"
-        return name + " swap" * bool(self.swap) + " lengths" * (self.lengths != SAME_LENGTHS)
+        name += " swap" * bool(self.swap) + " lengths" * (self.lengths != SAME_LENGTHS)
+        return f"{name} {self.gradients}".strip()
 
 
 WAYS = [
     *(Way(percent) for percent in (50, 30, 22)),
     *(Way(percent, swap="default") for percent in (50, 30, 22)),
     *(Way(percent, lengths=CHANGING_LENGTHS) for percent in (50, 30, 22)),
+    *(Way(percent, gradients="gaps") for percent in (50, 30, 22)),
+    *(Way(percent, gradients="anew") for percent in (50, 30, 22)),
     *(Way(percent, is_auto=False) for percent in (50, 30)),
 ]
 
@@ -59,14 +66,28 @@ class Step:
     copied_bytes: int
 
 
+def drop_gradients(weights: list[torch.Tensor]) -> None:
+    for weight in weights:
+        weight.grad = None
+
+
 def measure(model: Model, way: Way) -> list[Step]:
     """The steps from the third on. It needs a process of its own."""
     size = model.warm_up() * way.percent // 100
+    weights = [it for it in gc.get_objects() if type(it) is torch.Tensor and it.is_leaf and it.grad is not None]
+    if way.gradients != "gaps":
+        drop_gradients(weights)
+        torch.cuda.empty_cache()
+        for weight in weights:
+            weight.grad = torch.empty_like(weight)
+    allocated, reserved = torch.cuda.memory_allocated(), torch.cuda.memory_reserved()
     if way.is_auto:
         driver.leave_free(size)
-    allocated, reserved = torch.cuda.memory_allocated(), torch.cuda.memory_reserved()
+        size, reserved = size + reserved - allocated, allocated
     steps = []
     for model.share in way.lengths:
+        if way.gradients == "anew":
+            drop_gradients(weights)
         torch.cuda.reset_peak_memory_stats()
         flushes, copied = statistic("num_alloc_retries"), driver.copied_on_device()
         model.step(region("auto" if way.is_auto else size, way.swap))
@@ -107,7 +128,7 @@ def main() -> None:
     parser.add_argument("--ways", default="", metavar="TEXT", help="those with this in their name")
     options = parser.parse_args()
     print(f"CUDA's allocator in libtorch {torch.__version__} on the stand-in, from the third step.")
-    print("Allocated and reserved are peaks over the free memory, or over the budget.")
+    print("Allocated and reserved are peaks over the free memory with the cache, or over the budget.")
     print("Copied is the most that a step copies within the device, the model's own copies too.\n")
     print_row("Model", "Way", "Flushes by step", "Allocated", "Reserved", "Copied MiB")
     print_row(*["---"] * 6)

@@ -16,10 +16,6 @@ struct Block {
 };
 REMAT_LAYOUT(Block, 24, is_expandable, 18);
 
-static thread_local bool is_next_lasting = false;
-
-extern "C" void remat_blocks_expect_lasting(bool is_expected) { is_next_lasting = is_expected; }
-
 #ifdef REMAT_HAS_CUDA
 
 namespace {
@@ -65,9 +61,9 @@ auto segments_of(Allocator& allocator) {
 
 c10::DataPtr cached_cuda_block(c10::Device device, size_t bytes) {
   if (bytes <= kLargestSmallBlock || !is_native()) return {};
-  if (std::exchange(is_next_lasting, false)) {
-    const auto placed = c10::intrusive_ptr<StorageImpl>::reclaim(handlers.make_way(current_stream(device), bytes, true));
-    if (placed) return std::move(placed->_mutable_data_ptr_no_checks());
+  const Stream stream = current_stream(device);
+  if (const auto placed = c10::intrusive_ptr<StorageImpl>::reclaim(handlers.place(stream, bytes))) {
+    return std::move(placed->_mutable_data_ptr_no_checks());
   }
   try {
     wants_only_cached = true;
@@ -75,7 +71,7 @@ c10::DataPtr cached_cuda_block(c10::Device device, size_t bytes) {
     return allocate_unseen(caching::get(), bytes);
   } catch (const Miss::Thrown&) {
   }
-  handlers.make_way(current_stream(device), bytes, false);
+  handlers.before_growth(stream, bytes);
   return {};
 }
 

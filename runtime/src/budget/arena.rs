@@ -1,6 +1,6 @@
-//! Gives a budget that is far below its device's room one segment of CUDA's allocator, of about its size.
+//! What CUDA's allocator reserves for a budget.
 //!
-//! Otherwise each size of tensor gets segments of its own, which no other size can fill. Expandable
+//! One that is far below its device's room gets one segment of about its size. Otherwise each size of tensor gets segments of its own, which no other size can fill. Expandable
 //! segments would do too, but they change how the process shares tensors, so they wait until a device is full.
 
 use std::sync::Mutex;
@@ -11,11 +11,11 @@ use crate::lock::lock;
 use crate::spec::Location;
 use crate::sys::{self, Device, Stream};
 
-/// Holes may take this share of a budget, up to a limit. That is half of what `"auto"` leaves free.
-const HOLES_SHARE: u64 = 16;
+/// Holes may take this share of a budget, up to a limit. That is less than `"auto"` leaves free.
+const HOLES_SHARE: u64 = 22;
 const MOST_HOLES: u64 = 1 << 30;
 
-/// For each region whose last call has filled such a budget: the size of the segment that it has had, if any.
+/// For each region of which a call has filled its budget: the size of the segment that it has had, if any.
 static FILLED: Mutex<FxHashMap<Location, u64>> = Mutex::new(FxHashMap::with_hasher(FxBuildHasher));
 
 /// The most that the allocator should reserve for a budget.
@@ -23,10 +23,22 @@ pub(super) fn with_holes(budget: u64) -> u64 {
     budget.saturating_add((budget / HOLES_SHARE).min(MOST_HOLES))
 }
 
-pub(super) fn note_end(region: Location, wants_one: bool) {
-    if wants_one {
+pub(super) fn note_end(region: Location, is_tight: bool) {
+    if is_tight {
         lock(&FILLED).entry(region).or_default();
     }
+}
+
+pub(super) fn has_filled(region: Location) -> bool {
+    lock(&FILLED).contains_key(&region)
+}
+
+pub(crate) struct Reservation {
+    /// What the allocator should reserve at most, and what of that it has yet to.
+    pub most: u64,
+    pub allowance: u64,
+    /// The call is likely to fill its budget.
+    pub will_fill: bool,
 }
 
 /// A segment that is yet to be made.

@@ -9,7 +9,7 @@ use remat_plan::{
 use remat_syntax::size::{round_up, show};
 use rustc_hash::FxHashSet;
 
-use super::arena::{self, Arena};
+use super::arena::{self, Arena, Reservation};
 use super::forward::{Forward, Input};
 use super::history::Lookup;
 use super::readings::Readings;
@@ -107,12 +107,14 @@ impl Budgeted {
         (budget <= usable / 2).then(|| Arena::wanted(self.region.spec.location, device, budget))?
     }
 
-    /// How much more an accelerator's allocator may reserve for it than it has in use.
-    pub fn allowance(&self, device: Device, evictor: &Evictor) -> Option<u64> {
-        let most = arena::with_holes(evictor.limits().most());
-        self.devices()
-            .contains(&device)
-            .then(|| most.saturating_sub(self.readings.on_accelerators()))
+    /// `None` unless it is on this accelerator.
+    pub fn reservation(&self, device: Device, evictor: &Evictor) -> Option<Reservation> {
+        let most =
+            self.devices().contains(&device).then(|| arena::with_holes(evictor.limits().most()))?;
+        let allowance =
+            most.saturating_sub(self.readings.on_accelerators() + device.cached_bytes());
+        let will_fill = evictor.progress().is_tight || arena::has_filled(self.region.spec.location);
+        Some(Reservation { most, allowance, will_fill })
     }
 
     /// Work that cannot be tried again has run out. Later calls stay below what this one can give up now.
@@ -308,9 +310,12 @@ impl Budgeted {
         Reserve { waiting, coming, ..reserve }
     }
 
-    /// The node has been given a value.
-    pub fn after_replay(&mut self, evictor: &Evictor) {
-        self.readings.after_replay(evictor.used());
+    /// The node has been given a value, or values have had to make way for an allocation.
+    pub fn note_values(&mut self, evictor: &Evictor) {
+        // Until backward asks, the gauge shows the program's own work.
+        if !matches!(self.phase, Phase::Backward { has_begun: false, .. }) {
+            self.readings.note_values(evictor.used());
+        }
     }
 
     pub fn has_begun_backward(&self) -> bool {
@@ -334,7 +339,7 @@ impl Budgeted {
         region.account.emit(profile::Event::Planned(progress.added_cost as f64 / PER_SECOND));
         room::note_end(region.spec.location, limits, progress.limit, peak);
         let ((floor, values), is_tight) = (&progress.floor, progress.is_tight);
-        arena::note_end(region.spec.location, is_tight && !self.is_crowded);
+        arena::note_end(region.spec.location, is_tight);
         let has_flushed = self.is_crowded && self.readings.devices()[0].flushes() > self.flushes;
         let holdings = is_above(peak, promised).then(|| describe(values, peak.max(*floor)));
         Some(move || {

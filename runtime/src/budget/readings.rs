@@ -154,11 +154,11 @@ impl Readings {
         Some(waiting)
     }
 
-    /// The node has been given a value.
-    pub fn after_replay(&mut self, used: u64) {
-        if let (Some(node), Some((_, peak))) = (self.node, self.read()) {
-            self.note_peak(peak, self.stored_at(Some(node.index)));
-            self.node = Some(Node { used, ..node });
+    /// Values have come or gone in the middle of a node or an operator, and now take `used` bytes.
+    pub fn note_values(&mut self, used: u64) {
+        if let Some((_, peak)) = self.read() {
+            self.note_peak(peak, self.node.map_or(0, |node| self.stored_at(Some(node.index))));
+            self.node = self.node.map(|node| Node { used, ..node });
         }
     }
 

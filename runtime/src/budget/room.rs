@@ -9,7 +9,7 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 use super::registry;
 use crate::lock::lock;
 use crate::spec::Location;
-use crate::sys::{self, Device, Thread};
+use crate::sys::{self, Device, Segments, Thread};
 
 /// This share of the room, up to a limit, is left for gaps in the allocator and for all but tensors.
 const MARGIN_SHARE: u64 = 8;
@@ -96,8 +96,9 @@ pub(super) fn note_flush(region: Location, limits: Limits) {
 pub(super) fn note_end(region: Location, limits: Limits, limit: u64, peak: u64) {
     let mut all = lock(&WITHHELD);
     let withheld = &mut all.entry(region).or_default().for_now;
-    // A failure far below the room had some other cause, which may well have passed.
-    *withheld = match limit < limits.most() && peak > limits.usable() / 2 {
+    // A failure far below the room had some other cause, which may well have passed. So have old gaps.
+    let has_run_out = limit < limits.most() && peak > limits.usable() / 2;
+    *withheld = match has_run_out && !Segments::are_new() {
         true => withheld.saturating_add(limits.usable() - limit),
         false => *withheld - withheld.div_ceil(RECOVERY),
     };

@@ -77,11 +77,11 @@ impl sys::Hooks for Engine {
     }
 
     fn before_growth(request: &Request) {
-        replay::before_growth(request);
+        _ = replay::before_growth(request);
     }
 
-    fn place_lasting(request: &Request) -> Option<Spare> {
-        replay::place_lasting(request)
+    fn place(request: &Request) -> Option<Spare> {
+        replay::place(request)
     }
 }
 

@@ -236,11 +236,20 @@ fn add_unrecorded_results(
     (operator, reason): (&'static Operator, Reason),
     frame: &Frame,
 ) {
+    let stream = outcome.stream();
+    let may_move = state.budget.is_some()
+        && !matches!(reason, Reason::Excluded | Reason::Foreign)
+        && state.streams.of(stream.device) == Some(stream)
+        && stream.device.has_cached_blocks();
     for (facts, storage) in with_storages(outcome.outputs()) {
         if is_new(state, storage.id(), outcome) {
             let slot =
                 state.add_unrecorded((facts, &storage), Some(operator), reason, frame.scope());
             state.has_forced_values |= reason.is_forced();
+            if may_move {
+                state.slots.watch(slot, &storage);
+                state.notes[state.slots[slot].current].may_move = true;
+            }
             state.admit(slot, &storage);
         }
     }

@@ -188,7 +188,7 @@ impl Taped {
             };
             if let Some(source) = replay::produce(state, demand)? {
                 if let Some((budget, _, evictor)) = state.budgeted() {
-                    budget.after_replay(evictor);
+                    budget.note_values(evictor);
                 }
                 return Ok(source);
             }

@@ -26,6 +26,16 @@ pub(crate) fn settle(state: &mut Locked) {
     }
 }
 
+/// The same, for a budget that has made way in the middle of an operator.
+pub(super) fn settle_evictions(state: &mut Locked) {
+    if state.planner.has_actions() {
+        settle(state);
+        if let Some((budget, _, evictor)) = state.budgeted() {
+            budget.note_values(evictor);
+        }
+    }
+}
+
 /// Takes the planner's actions. After one that fails, it takes only those that let go or rescue.
 pub(super) fn execute(state: &mut Locked, occasion: Occasion<'_>) -> Result<(), Stop> {
     let mut result = Ok(());
@@ -151,7 +161,7 @@ impl Holder for Tape {
             return None;
         }
         let freed = evictor.shrink(graph);
-        settle(&mut state);
+        settle_evictions(&mut state);
         Some(freed)
     }
 

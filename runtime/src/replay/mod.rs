@@ -6,7 +6,7 @@ mod execute;
 mod passes;
 mod rerun;
 
-pub(crate) use compaction::{before_growth, place_lasting};
+pub(crate) use compaction::{Lasting, before_growth, place};
 pub(crate) use demand::{produce, rescue};
 pub(crate) use execute::settle;
 pub(crate) use passes::{before_replay, end_pass, passes_ended};

@@ -17,22 +17,6 @@ pub(crate) struct Request {
 /// A block that has been taken from the allocator, and that no tensor has.
 pub(crate) struct Spare(pub(super) Storage);
 
-/// While it lives, this thread's next large block is one that the program is likely to keep for long.
-pub(crate) struct Lasting(());
-
-impl Lasting {
-    pub fn expect() -> Self {
-        ffi::remat_blocks_expect_lasting(true);
-        Self(())
-    }
-}
-
-impl Drop for Lasting {
-    fn drop(&mut self) {
-        ffi::remat_blocks_expect_lasting(false);
-    }
-}
-
 impl Spare {
     pub fn address(&self) -> u64 {
         self.0.address().addr() as u64

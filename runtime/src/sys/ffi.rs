@@ -38,7 +38,7 @@ layouts! {
     Retry: 16, is_random at 10;
     Tries: 8, futile at 4;
     Block: 24, is_expandable at 18;
-    Handlers: 96, make_way at 88;
+    Handlers: 104, before_growth at 96;
 }
 
 /// tch cannot name every device, so this is libtorch's own pair of numbers.
@@ -206,7 +206,8 @@ pub struct Handlers {
     pub pass_ends: extern "C" fn(u64) -> bool,
     pub out_of_memory: extern "C" fn(&[Device; 2], &mut Tries) -> bool,
     pub ran_out_for_good: extern "C" fn(Device),
-    pub make_way: extern "C" fn(Stream, u64, bool) -> *mut StorageImpl,
+    pub place: extern "C" fn(Stream, u64) -> *mut StorageImpl,
+    pub before_growth: extern "C" fn(Stream, u64),
 }
 
 unsafe extern "C" {
@@ -370,7 +371,6 @@ unsafe extern "C" {
     pub safe fn remat_accelerator_cached(device: Device) -> u64;
     pub safe fn remat_count_budget(is_new: bool);
     pub safe fn remat_blocks_are_cached(device: Device) -> bool;
-    pub safe fn remat_blocks_expect_lasting(is_expected: bool);
     pub fn remat_blocks_list(
         stream: Stream,
         list: *mut c_void,

@@ -34,10 +34,11 @@ pub(crate) trait Hooks {
     fn after_failure(cause: Failure, devices: &[Device], tries: &mut Tries) -> Result<(), Failure>;
     /// An operator that cannot be tried again has run out of memory.
     fn ran_out_for_good(device: Device);
-    /// CUDA's allocator has no free block for this. It may come inside any operator, and on any thread.
+    /// Offers a block for a request, which may come inside any operator and on any thread. With `None`, the
+    /// allocator chooses.
+    fn place(request: &Request) -> Option<Spare>;
+    /// The allocator has no free block for that.
     fn before_growth(request: &Request);
-    /// A block for a [`super::Lasting`] request. With `None`, the allocator chooses.
-    fn place_lasting(request: &Request) -> Option<Spare>;
 }
 
 /// A saved tensor is being asked for.
@@ -148,7 +149,8 @@ pub(crate) fn install<H: Hooks>() -> Result<(), &'static Failure> {
             pass_ends: pass_ends::<H>,
             out_of_memory: out_of_memory::<H>,
             ran_out_for_good: ran_out_for_good::<H>,
-            make_way: make_way::<H>,
+            place: place::<H>,
+            before_growth: before_growth::<H>,
         }))
     };
     INSTALLED.get_or_init(install).as_ref().map(|()| ffi::remat_follow_python())
@@ -239,17 +241,11 @@ extern "C" fn ran_out_for_good<H: Hooks>(device: Device) {
     notify(|| H::ran_out_for_good(device));
 }
 
-extern "C" fn make_way<H: Hooks>(
-    stream: Stream,
-    bytes: u64,
-    is_lasting: bool,
-) -> *mut ffi::StorageImpl {
-    let request = Request { stream, bytes };
-    if !is_lasting {
-        notify(|| H::before_growth(&request));
-        return ptr::null_mut();
-    }
-    contain(|| Ok(H::place_lasting(&request)))
-        .flatten()
-        .map_or(ptr::null_mut(), |it| it.0.into_raw())
+extern "C" fn place<H: Hooks>(stream: Stream, bytes: u64) -> *mut ffi::StorageImpl {
+    let spare = contain(|| Ok(H::place(&Request { stream, bytes }))).flatten();
+    spare.map_or(ptr::null_mut(), |it| it.0.into_raw())
+}
+
+extern "C" fn before_growth<H: Hooks>(stream: Stream, bytes: u64) {
+    notify(|| H::before_growth(&Request { stream, bytes }));
 }

@@ -26,7 +26,7 @@ mod stream;
 mod tensor;
 mod work;
 
-pub(crate) use blocks::{Block, Lasting, Request, Spare};
+pub(crate) use blocks::{Block, Request, Spare};
 pub(crate) use custom_node::{Backward, attach_backward};
 pub(crate) use device::accelerators;
 pub(crate) use excerpt::{Excerpt, Placed};

@@ -56,6 +56,11 @@ impl Segments {
         Self(())
     }
 
+    /// Whether they are new, so that the allocator still has the gaps from before them.
+    pub fn are_new() -> bool {
+        matches!(lock(&STATE).whole_at, Some((_, None)))
+    }
+
     /// A call has found memory tight on this accelerator.
     pub fn expand(device: Device) {
         let State { switch, calls, whole_at } = &mut *lock(&STATE);

@@ -45,6 +45,8 @@ pub(crate) struct Note {
     pub has_unchecked_readers: bool,
     /// It is made again from a staging buffer's source, and only its readers' checks would notice a change of that.
     pub is_staged: bool,
+    /// It has no producer, but one of libtorch's operators has made it on the compute stream, and it is watched.
+    pub may_move: bool,
     pub was_dropped: bool,
 }
 

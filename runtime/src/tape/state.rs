@@ -15,7 +15,7 @@ use super::watch::Watcher;
 use crate::budget::{self, Budgeted};
 use crate::lock::{Guard, Ranked, TAPE};
 use crate::profile::{Account, Entered};
-use crate::sys::{self, Device, Storage, Thread};
+use crate::sys::{self, Storage, Thread};
 
 // The size of this thread's last graph. The next is usually alike, and then never has to grow.
 thread_local!(static CAPACITY: Cell<Capacity> = Cell::default());
@@ -115,11 +115,6 @@ impl State {
     /// Its budget, with what that acts on.
     pub fn budgeted(&mut self) -> Option<(&mut Budgeted, &mut Graph, &mut Evictor)> {
         Some((self.budget.as_mut()?, &mut self.graph, &mut self.planner.evictor))
-    }
-
-    /// How much more its budget lets a device's allocator reserve than is in use, if it has one there.
-    pub fn budget_allowance(&self, device: Device) -> Option<u64> {
-        self.budget.as_ref()?.allowance(device, &self.planner.evictor)
     }
 
     pub fn slot(&self, value: ValueId) -> &Slot {
