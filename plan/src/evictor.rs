@@ -272,9 +272,10 @@ impl Evictor {
             && let Some(value) = self.transfers.candidates.pop_front()
             && let Some(evicted) = &self.forecast.evicted
         {
-            let overhead = self.transfers.link.overhead(graph[value].bytes) as f64;
-            let is_dear =
-                graph[value].producer.is_none() || evicted.added_cost(graph, value) > overhead;
+            let (bytes, cost) = (graph[value].bytes, evicted.added_cost(graph, value));
+            let is_dear = graph[value].producer.is_none()
+                || (cost > self.transfers.link.overhead(bytes) as f64
+                    && self.transfers.deserves_room((bytes, cost), self.limits.host_bytes));
             if is_dear && self.forecast.is_idle(value) && self.transfers.takes(graph[value].bytes) {
                 self.transfer(graph, Action::Offload(value));
             }

@@ -15,6 +15,8 @@ pub struct Limits {
     /// Whether a budget may send the group values of its own choice.
     pub may_offload: bool,
     pub link: Link,
+    /// How much the group can take, if that is known.
+    pub host_bytes: Option<u64>,
 }
 
 impl Limits {

@@ -29,6 +29,9 @@ pub(crate) struct Transfers {
     pub link: Link,
     /// The smallest value that may leave. `None` with no group, or once the group has refused one.
     pub least_bytes: Option<u64>,
+    /// The bytes that have been sent, and the highest cost for a byte of any that could have been.
+    sent: u64,
+    dearest: f64,
     now: u64,
     /// When the link will have done all that it has been given.
     free_at: u64,
@@ -72,6 +75,16 @@ impl Transfers {
         self.least_bytes.is_some_and(|least| bytes >= least)
     }
 
+    /// Whether a value that would take `cost` to make again deserves room on the host. The fuller that is,
+    /// the dearer it must be, since the rest of the call is unknown and may have values that must leave.
+    pub fn deserves_room(&mut self, (bytes, cost): (u64, f64), host_bytes: Option<u64>) -> bool {
+        let per_byte = cost / bytes.max(1) as f64;
+        self.dearest = self.dearest.max(per_byte);
+        let fullness =
+            host_bytes.map_or(0.0, |all| (self.sent as f64 / all.max(1) as f64).min(1.0));
+        per_byte >= self.dearest * fullness * fullness
+    }
+
     pub fn has_sent(&self, value: ValueId) -> bool {
         self.times[value].copied.is_some()
     }
@@ -91,6 +104,7 @@ impl Transfers {
             Action::Offload(value) => {
                 self.start(value, graph[value].bytes, true);
                 self.leaving.push_back(value);
+                self.sent = self.sent.saturating_add(graph[value].bytes);
                 return self.link.overhead(graph[value].bytes);
             }
             Action::Prefetch(value) => self.start(value, graph[value].bytes, false),

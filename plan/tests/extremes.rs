@@ -56,6 +56,7 @@ fn any_call_is_planned_under_any_limits() {
             swap_from: rng.r#gen::<bool>().then(|| number(rng)),
             may_offload: rng.r#gen(),
             link: rates.link(),
+            host_bytes: rng.r#gen::<bool>().then(|| number(rng)),
         };
         let plan = choose(&call, limits);
         let peaks =

@@ -3,7 +3,6 @@
 
 #include <c10/util/hash.h>
 
-
 namespace remat {
 
 namespace {

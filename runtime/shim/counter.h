@@ -46,7 +46,14 @@ class Blocks {
   }
 
   // False if it is known already, since one counter lies under another.
-  bool add(void* address, size_t bytes, c10::DeleterFnPtr deleter) {
+  bool add(void* address, size_t bytes, c10::DeleterFnPtr deleter, bool is_first) {
+    Seat& seat = seat_of(address);
+    if (seat.address.load(std::memory_order_relaxed) == address) return false;
+    if (void* none = nullptr; is_first && !has_ever_metered && seat.address.compare_exchange_strong(none, address)) {
+      seat.bytes.store(bytes, std::memory_order_relaxed);
+      seat.epoch = epoch, seat.deleter = deleter;
+      return true;
+    }
     const Meters& meters = per_thread<Meters>();
     {
       Shard& shard = shard_of(address);
@@ -61,7 +68,12 @@ class Blocks {
   // Returns its deleter, or null if it is not known.
   c10::DeleterFnPtr remove(void* address) {
     Block block;
-    {
+    if (Seat& seat = seat_of(address); seat.address.load(std::memory_order_relaxed) == address) {
+      block = {seat.bytes.load(std::memory_order_relaxed), seat.deleter, seat.epoch};
+      seat.bytes.store(0, std::memory_order_relaxed);
+      seat.address.store(nullptr, std::memory_order_release);
+      if (!has_ever_metered) return block.deleter;
+    } else {
       Shard& shard = shard_of(address);
       std::lock_guard lock(shard.mutex);
       const auto found = shard.blocks.find(address);
@@ -81,6 +93,7 @@ class Blocks {
 
   uint64_t bytes() {
     uint64_t sum = 0;
+    for (const Seat& seat : seats_) sum += seat.bytes.load(std::memory_order_relaxed);
     for (Shard& shard : shards_) {
       std::lock_guard lock(shard.mutex);
       sum += shard.bytes;
@@ -91,6 +104,7 @@ class Blocks {
   // Guards the counts of every meter.
   std::mutex meters_mutex;
   std::atomic<uint64_t> epoch{0};
+  static inline thread_local bool has_ever_metered = false;
 
  private:
   struct Block {
@@ -98,6 +112,14 @@ class Blocks {
     c10::DeleterFnPtr deleter;
     uint64_t epoch;
     Meters meters;
+  };
+
+  // A thread with no meter puts a block here, with no lock, if the seat for its address is free.
+  struct Seat {
+    std::atomic<void*> address;
+    std::atomic<size_t> bytes;
+    uint64_t epoch;
+    c10::DeleterFnPtr deleter;
   };
 
   // Threads that allocate at once rarely meet in one.
@@ -120,9 +142,11 @@ class Blocks {
   }
 
   // By other bits than those of the map's own hash.
-  Shard& shard_of(void* address) {
-    return shards_[reinterpret_cast<uintptr_t>(address) * uint64_t{0xff51afd7ed558ccd} >> 60];
+  static uint64_t hash(void* address, int bits) {
+    return reinterpret_cast<uintptr_t>(address) * uint64_t{0xff51afd7ed558ccd} >> (64 - bits);
   }
+  Shard& shard_of(void* address) { return shards_[hash(address, kShardBits)]; }
+  Seat& seat_of(void* address) { return seats_[hash(address, kSeatBits)]; }
 
   void count(const Meters& meters, int64_t bytes) {
     if (!meters.profile && !meters.gauge) return;
@@ -131,7 +155,9 @@ class Blocks {
     if (meters.gauge) meters.gauge->count(bytes);
   }
 
-  std::array<Shard, 16> shards_;
+  static constexpr int kShardBits = 4, kSeatBits = 13;
+  std::array<Shard, 1 << kShardBits> shards_;
+  std::array<Seat, 1 << kSeatBits> seats_{};
 };
 
 // The first takes the place of libtorch's allocator as the program loads, so that a profile knows the
@@ -160,7 +186,7 @@ class Counter final : public c10::Allocator {
     c10::DataPtr block = budgets == 0 ? once() : allocate_with_retries(at::kCPU, once);
     void* address = block.get();
     if (address == nullptr || address != block.get_context()) return block;
-    if (!Blocks::get().add(address, bytes, block.get_deleter())) return block;
+    if (!Blocks::get().add(address, bytes, block.get_deleter(), kIsFirst)) return block;
     block.release_context();
     return {address, address, &release, block.device()};
   }

@@ -14,6 +14,7 @@ namespace {
 // A program's own allocator is wrapped only once, since its next one may call the wrapper.
 void start_counting() {
   static std::once_flag once;
+  Blocks::has_ever_metered = true;
   if (!FirstCounter::is_current()) std::call_once(once, Counter<false>::install);
 }
 

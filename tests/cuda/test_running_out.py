@@ -41,6 +41,40 @@ class RunningOut(Case):
     def test_the_second_device_is_given_room(self) -> None:
         self.with_a_full_card(lambda: torch.zeros(64 * MIB, device="cuda:1"), device=1)
 
+    def test_another_librarys_operator_gets_room_and_runs_once(self) -> None:
+        calls = []
+
+        @torch.library.custom_op("other::wide", mutates_args=())
+        def wide(x: Tensor) -> Tensor:
+            calls.append(x)
+            return x.repeat(64 * MIB).sum()
+
+        one = torch.ones(1, device="cuda")
+        self.with_a_full_card(lambda: wide(one))
+        self.assertEqual(len(calls), 1)
+
+    def test_a_large_write_in_place_gets_room_for_its_temporaries(self) -> None:
+        target, index = leaf(16 * MIB).detach(), torch.zeros(16 * MIB, dtype=torch.long, device="cuda")
+        self.with_a_full_card(lambda: target.index_put_((index,), target.clone(), accumulate=True))
+
+    def test_a_library_that_asks_the_driver_is_left_room_from_then_on(self) -> None:
+        @torch.library.custom_op("other::private", mutates_args=())
+        def private(x: Tensor) -> Tensor:
+            if torch.cuda.mem_get_info()[0] < room // 6:
+                raise torch.OutOfMemoryError
+            return x.clone()
+
+        net = Net(blocks=24)
+        driver.leave_free(room := net.warm_up() // 2)
+        failures = []
+        for _ in range(24):
+            try:
+                region("auto")(lambda: (loss := net.loss()) + private(loss.detach())).backward()
+                failures.append(False)
+            except torch.OutOfMemoryError:
+                failures.append(True)
+        self.assertEqual((failures[0], sum(failures[3:])), (True, 0))
+
     def test_cublas_needs_memory_beside_the_cache(self) -> None:
         """Otherwise the next test would pass whatever remat does."""
         x, weight = leaf(32768, 256), leaf(256, 256)

@@ -277,6 +277,7 @@ impl Budgeted {
     ) {
         let Some((forward, readings)) = self.forward() else { return };
         let Forward { mut trace, lookup, born, .. } = std::mem::take(forward);
+        let largest = trace.kernels.iter().map(|kernel| kernel.result_bytes).max();
         let saves = std::mem::take(&mut trace.saves);
         trace.saves.extend(saves.iter().filter_map(|&(node, it)| Some((node, saved_as(it)?))));
         for (value, kernel) in born {
@@ -286,6 +287,9 @@ impl Budgeted {
         let is_worth_a_plan = 16 * trace.saves.len() > saves.len();
         let (review, reserves) = Review::new((graph, evictor), (trace, lookup), is_worth_a_plan);
         readings.expect(reserves.clone());
+        if let Some(bytes) = largest {
+            room::note_largest(self.region.spec.location, bytes);
+        }
         self.phase = Phase::Backward { reserves, has_begun: false, review: Some(review) };
     }
 

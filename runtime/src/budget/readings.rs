@@ -112,7 +112,7 @@ impl Readings {
     /// Leaves out what an accelerator allocates until [`Self::resume`], such as cuBLAS's workspace.
     /// Reading also restarts the gauge's peak, so that what was just evicted is not taken for a workspace.
     pub fn pause(&mut self) {
-        self.paused_at = (self.devices != [Device::CPU]).then(|| Some(self.read()?.0)).flatten();
+        self.paused_at = self.read().map(|(now, _)| now).filter(|_| self.devices != [Device::CPU]);
     }
 
     pub fn resume(&mut self) {

@@ -12,6 +12,7 @@ use crate::spec::Location;
 use crate::sys::{self, Device, Segments, Thread};
 
 /// This share of the room, up to a limit, is left for gaps in the allocator and for all but tensors.
+/// Gaps grow with the blocks, so on an accelerator the limit is at least twice the region's largest result.
 const MARGIN_SHARE: u64 = 8;
 const LARGEST_MARGIN: u64 = 2 << 30;
 /// A CPU needs this besides, for the heap's idle pages and for what its libraries allocate.
@@ -31,6 +32,8 @@ struct Withheld {
     for_now: u64,
     /// Trying for these would fail a step, or stall it.
     for_good: u64,
+    /// The most that one of its operators has returned, in its latest call.
+    largest: u64,
 }
 
 static WITHHELD: Mutex<FxHashMap<Location, Withheld>> =
@@ -69,10 +72,16 @@ pub(crate) fn find_room(device: Device, asked: u64) -> (Device, u64) {
 
 /// The part of a device's `room` that a region's call may plan to use.
 pub(super) fn usable(region: Location, device: Device, room: u64) -> u64 {
-    let usable = room - (room / MARGIN_SHARE).min(LARGEST_MARGIN);
+    let Withheld { for_now, for_good, largest } =
+        lock(&WITHHELD).get(&region).copied().unwrap_or_default();
+    let for_gaps = if device.is_cpu() { 0 } else { largest.saturating_mul(2) };
+    let usable = room - (room / MARGIN_SHARE).min(LARGEST_MARGIN.max(for_gaps));
     let usable = usable - if device.is_cpu() { HOST_MARGIN.min(usable / 3) } else { 0 };
-    let Withheld { for_now, for_good } = lock(&WITHHELD).get(&region).copied().unwrap_or_default();
     usable - for_now.max(for_good).min(usable / 2)
+}
+
+pub(super) fn note_largest(region: Location, bytes: u64) {
+    lock(&WITHHELD).entry(region).or_default().largest = bytes;
 }
 
 /// No later call of the region may use these `bytes` of what this one could.

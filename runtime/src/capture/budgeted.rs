@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
+use remat_plan::Limits;
 use remat_plan::graph::{OpId, Operator, ScopeId};
 use smallvec::SmallVec;
 
@@ -41,8 +42,11 @@ pub(super) fn before_operator(
 ) -> Option<()> {
     let device = invocation.device();
     if let Some(asked) = locked.budget.as_ref()?.wants_room_on(device) {
-        let room = locked.unlocked(|| budget::find_room(device, asked));
+        let route = locked.route.clone();
+        let capacity = || route.and_then(|route| route.group.capacity(device));
+        let (room, host_bytes) = locked.unlocked(|| (budget::find_room(device, asked), capacity()));
         let (budget, _, evictor) = locked.budgeted()?;
+        evictor.set_limits(Limits { host_bytes, ..evictor.limits() });
         if let Some(arena) = budget.settle_on(evictor, room) {
             locked.unlocked(|| arena.make());
         }

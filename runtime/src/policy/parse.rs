@@ -79,6 +79,13 @@ fn version(entry: Entry) -> Read<()> {
 fn rule(entry: Entry, line: usize) -> Read<Rule> {
     let table = Table::of(entry, "a table, written [[rule]]")?;
     table.check_keys(RULE_KEYS)?;
+    let options = Options {
+        keep: table.read("keep", Entry::selectors)?,
+        only: table.read("only", Entry::selectors)?,
+        group: table.read("group", Entry::text)?.map(String::from),
+        budget: table.read("budget", Entry::budget)?,
+        decide: None,
+    };
     let Some(glob) = table.get("match") else {
         return entry.fail("this rule has no `match`; write `match = \"*\"` for every region");
     };
@@ -88,13 +95,7 @@ fn rule(entry: Entry, line: usize) -> Read<Rule> {
         calls: table.read("calls", Entry::calls)?,
         every: table.read("every", |it| it.number(1))?,
         mode: table.read("mode", |it| Ok(MODES[it.choice(&MODES.map(Mode::word))?]))?,
-        options: Options {
-            keep: table.read("keep", Entry::selectors)?,
-            only: table.read("only", Entry::selectors)?,
-            group: table.read("group", Entry::text)?.map(String::from),
-            budget: table.read("budget", Entry::budget)?,
-            decide: None,
-        },
+        options,
     };
     // Every option is meaningless to a region that is off, so without a mode this finds any.
     let meaningless = rule.options.meaningless(rule.mode.unwrap_or(Mode::Named)).next();

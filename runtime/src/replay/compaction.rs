@@ -18,9 +18,10 @@ use crate::lock;
 use crate::sys::{self, Block, Device, Request, Spare, Stream};
 use crate::tape::{Tape, with_budgets};
 
-/// A block is huge from this share of a budget on.
+/// A block is huge from this share of a budget on, within these bounds.
 const HUGE_SHARE: u64 = 8;
 const LEAST_HUGE_BYTES: u64 = 32 << 20;
+const ALWAYS_HUGE_BYTES: u64 = 2 << 30;
 /// The search for a block in the right place ends after so many.
 const MOST_OFFERS: u64 = 256;
 /// So often, values are evicted to spare the allocator a flush, or this share more than it should reserve.
@@ -82,7 +83,7 @@ pub(crate) fn place(request: &Request) -> Option<Spare> {
     let Reservation { allowance, most, will_fill } =
         (is_lasting || bytes >= LEAST_HUGE_BYTES)
             .then(|| reservation(request.stream().device))??;
-    if !will_fill || !(is_lasting || bytes >= most / HUGE_SHARE) {
+    if !will_fill || !(is_lasting || bytes >= (most / HUGE_SHARE).min(ALWAYS_HUGE_BYTES)) {
         return None;
     }
     let chosen = choose(request, allowance, Preference::Lowest)?;

@@ -170,8 +170,10 @@ fn in_chunks(stretch: &Stretch<'_>) -> Option<(Redrawn, Chunks)> {
         value: describe(stretch.timeline, made().find(|entry| is_large(entry))?),
         logits_chunk_bytes: is_logits.then_some(4 * most / CHUNKS),
         count: CHUNKS,
-        floor_bytes: sizes().sum::<u64>() + sizes().max().unwrap_or(0),
+        floor_bytes: if is_logits { 0 } else { sizes().sum::<u64>() + sizes().max().unwrap_or(0) },
     };
-    let share = |entry: &Entry| if is_large(entry) { 1.0 / CHUNKS as f64 } else { 1.0 };
+    // The loss sums in place, and has one tensor of logits where the whole has three.
+    let parts = CHUNKS * if is_logits { 3 } else { 1 };
+    let share = |entry: &Entry| if is_large(entry) { 1.0 / parts as f64 } else { 1.0 };
     Some((stretch.redraw(&share), chunks))
 }

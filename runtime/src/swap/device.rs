@@ -22,12 +22,23 @@ const LARGEST_SLAB: u64 = 32 << 20;
 /// The slabs of all groups and threads.
 static PINNED_BYTES: AtomicU64 = AtomicU64::new(0);
 
+/// For each byte that stays free, so many may be pinned.
+fn ratio(group: &Group) -> u64 {
+    if group.settings.host_limit.is_some() { 7 } else { 1 }
+}
+
+/// About the most that a group can pin.
+pub(super) fn capacity(group: &Group) -> u64 {
+    let all = host_room().saturating_add(PINNED_BYTES.load(Ordering::Relaxed));
+    (all - all / (ratio(group) + 1)).min(group.settings.host_limit.unwrap_or(u64::MAX))
+}
+
 /// Counts a new slab, if the host has room for `needed` more bytes. Pinned memory cannot be paged out, so
 /// as much again has to stay free, or a seventh as much where the user has chosen a `host_limit`.
 ///
 /// Each slab shows in the host's room at once, so ranks that grow together stop at equal parts.
 fn claim_of_host(group: &Group, slab: u64, needed: u64) -> Result<(), Failure> {
-    let ratio = if group.settings.host_limit.is_some() { 7 } else { 1 };
+    let ratio = ratio(group);
     let left = host_room().saturating_sub(needed);
     let claim = |pinned: u64| ((pinned + needed).div_ceil(ratio) <= left).then_some(pinned + slab);
     match PINNED_BYTES.fetch_update(Ordering::Relaxed, Ordering::Relaxed, claim) {

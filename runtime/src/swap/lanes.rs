@@ -55,6 +55,15 @@ impl GroupHandle {
         Self { group: Group::new(name, settings), thread: Thread::current(), lanes }
     }
 
+    /// How much it can take from a device, if that is known.
+    pub fn capacity(&self, device: Device) -> Option<u64> {
+        if device.is_cpu() {
+            self.group.settings.host_limit
+        } else {
+            Some(super::device::capacity(&self.group))
+        }
+    }
+
     pub fn name(&self) -> &str {
         &self.group.name
     }

@@ -33,6 +33,7 @@ mod scale;
 mod side_effects;
 mod sim_card;
 mod sim_device;
+mod staging;
 mod swap_files;
 mod swap_streams;
 mod swapping;

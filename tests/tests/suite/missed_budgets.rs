@@ -148,3 +148,19 @@ fn a_budget_decides_for_the_checkpoints_inside_it() {
     });
     assert!(bare > 0 && marked == bare, "{marked} against {bare}");
 }
+
+#[test]
+fn the_sum_of_a_tied_embeddings_gradients_counts() {
+    take_turn();
+    let table = Tensor::randn([16 << 10, 256], FLOAT).requires_grad_(true);
+    let tokens = Tensor::randint(16 << 10, [8], (Kind::Int64, Device::Cpu));
+    let forward = || {
+        let hidden = Tensor::embedding(&table, &tokens, -1, false, false).tanh();
+        hidden.linear(&table, None::<Tensor>).cross_entropy_for_logits(&tokens)
+    };
+    forward().backward();
+    let ((), report) = remat::profile(|| budget(40 << 20).run(forward).backward());
+    assert_eq!(report.peak_bytes() >> 20, 48, "{report}");
+    assert!(report.warnings().iter().any(|it| it.contains("it took 48.0 MiB")), "{report}");
+    assert_within(&remat::profile(|| budget(49 << 20).run(forward).backward()).1, 49 << 20);
+}

@@ -195,6 +195,7 @@ fn an_accelerator_has_its_earlier_tensors_and_its_reserved_bytes() {
     assert_eq!(bytes(&device["before_bytes"]) + 2 * MIB, sim::memory(0).peak as u64);
     assert_eq!(device["reserved_bytes"], sim::card(0).reserved_peak);
     assert!(report.to_string().contains("up to 4.0 MiB reserved"), "{report}");
+    assert_eq!(device["flushes"], 0);
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 use remat::Region;
 use remat_tests::allocators::with_address_space;
+use remat_tests::native::{counted_calls, counted_double};
 use remat_tests::oracle::{Observation, difference, swap_everything};
 use remat_tests::sim::{self, Llama};
 use remat_tests::target::{FLOAT, Target, take_turn};
@@ -223,4 +224,61 @@ fn a_random_operator_that_runs_out_draws_the_same_numbers_again() {
         attention(x, x, x, None::<Tensor>, false, 0.5, false, None).0
     };
     assert_eq!(fault(&attend), None);
+}
+
+/// Many values that a budget can drop, and then `last`, for which no room is left.
+fn with_little_room(last: impl Fn(&Tensor) -> Tensor, target: Target) -> Tensor {
+    let x = target.place(&Tensor::linspace(0, 1, 8 << 20, FLOAT)).requires_grad_(true);
+    let guard = Region::checkpoint("model").budget(1 << 30).enter();
+    let y = (0..6).fold(x.shallow_clone(), |y, _| y.sin());
+    let z = match target {
+        Target::Cpu => with_address_space(8 << 20, || last(&y)),
+        _ => {
+            sim::set_capacity(Some(sim::card(0).reserved));
+            let z = last(&y);
+            sim::set_capacity(None);
+            z
+        }
+    };
+    let loss = z.sum(Kind::Float);
+    drop(guard);
+    loss.backward();
+    x.grad().to_device(Device::Cpu)
+}
+
+#[test]
+fn another_librarys_operator_gets_room_and_runs_once() {
+    if !child::is_child() {
+        return drop(child::text(child::command().output(), true));
+    }
+    take_turn();
+    let x = Tensor::linspace(0, 1, 8 << 20, FLOAT).requires_grad_(true);
+    counted_double(&(0..6).fold(x.shallow_clone(), |y, _| y.sin())).sum(Kind::Float).backward();
+    for target in [Target::Cpu, Target::Simulated] {
+        let before = counted_calls();
+        assert_eq!(with_little_room(counted_double, target), x.grad(), "{target:?}");
+        assert_eq!(counted_calls(), before + 1);
+    }
+    assert!(sim::card(0).failures > 0);
+}
+
+#[test]
+fn a_step_that_cannot_fit_is_told_a_size_that_does() {
+    let step = |room: u64| {
+        take_turn();
+        let x = Target::Simulated.place(&Tensor::ones([1 << 20], FLOAT)).requires_grad_(true);
+        x.sum(Kind::Float).backward();
+        sim::set_capacity(Some(sim::card(0).reserved + room));
+        let forward = || (0..8).try_fold(x.f_sin()?, |y, _| y.f_sin())?.f_sum(Kind::Float);
+        let result = Region::checkpoint("model").auto_budget().run(forward);
+        let result = result.and_then(|loss| loss.f_backward());
+        sim::set_capacity(None);
+        result.map_err(|error| error.to_string())
+    };
+    let error = step(10 << 20).unwrap_err();
+    let least =
+        error.split("and needs ").nth(1).and_then(|rest| rest.split_once(" MiB at the least"));
+    let least: f64 = least.unwrap_or_else(|| panic!("{error}")).0.parse().unwrap();
+    assert!((12.0..=24.0).contains(&least), "{error}");
+    assert_eq!(step((least * 8.0 / 7.0 * 1048576.0) as u64), Ok(()));
 }

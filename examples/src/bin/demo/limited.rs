@@ -31,7 +31,7 @@ pub struct Limited {
 impl Limited {
     /// Returns once the child is ready. It gets half of the plain peak, unless no plan would fit that.
     pub fn start(model: &SmallModel, plain_peak: u64) -> Result<Self> {
-        let results = NamedTempFile::new()?;
+        let results = NamedTempFile::with_prefix("remat-demo-")?;
         let SmallModel { steps, blocks, batch, length, .. } = model;
         let sizes = [("steps", steps), ("blocks", blocks), ("batch", batch), ("length", length)];
         let mut child = Command::new(std::env::current_exe()?)
