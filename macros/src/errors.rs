@@ -14,6 +14,10 @@ impl Errors {
         self.0.push(error);
     }
 
+    pub fn extend(&mut self, errors: impl IntoIterator<Item = Error>) {
+        self.0.extend(errors);
+    }
+
     /// Records the error, if there is one.
     pub fn take<T>(&mut self, result: syn::Result<T>) -> Option<T> {
         result.map_err(|error| self.push(error)).ok()

@@ -9,16 +9,22 @@ use crate::errors::Errors;
 use crate::fragments::protect_token;
 use crate::item::Function;
 use crate::kind::Kind;
+use crate::overlap;
+use crate::program::Region;
 use crate::tokens::mentions;
 
 /// The item is emitted whatever the errors, so that editors and the rest of the crate still see it.
 pub fn region(kind: Kind, args: TokenStream, item: TokenStream) -> TokenStream {
     let mut errors = Errors::default();
     let args = Args::of_region(kind, args, &mut errors);
-    let Some(Function { head, output, body }) = Function::parse(kind, item.clone(), &mut errors)
+    let Some(Function { head, name, output, body }) =
+        Function::parse(kind, item.clone(), &mut errors)
     else {
         return quote!(#errors #item);
     };
+    let allows_nested = args.allow_nested || args.budget.is_some();
+    let region = Region { kind, has_condition: args.when.is_some(), allows_nested };
+    errors.extend(overlap::check(region, &name, &body));
     let body = prepend(&enter(kind, &args), &body, &output);
     quote!(#errors #head #body)
 }
@@ -79,7 +85,7 @@ fn option(value: Option<impl ToTokens>) -> TokenStream {
 ///
 /// A match arm does that with no lint to allow. But it hides an `impl Trait` result from type
 /// inference, which a returned closure needs, so such a body goes in a `return` statement.
-pub fn prepend(statement: &TokenStream, body: &Group, output: &ReturnType) -> Group {
+fn prepend(statement: &TokenStream, body: &Group, output: &ReturnType) -> Group {
     let tokens: Vec<_> = body.stream().into_iter().collect();
     let (inner_attributes, statements) = tokens.split_at(inner_attributes_len(&tokens));
     let braces = |stream| {

@@ -1,6 +1,6 @@
 //! Parsing and validating the function under a region attribute.
 
-use proc_macro2::{Delimiter, Group, TokenStream, TokenTree};
+use proc_macro2::{Delimiter, Group, Ident, TokenStream, TokenTree};
 use syn::parse::{ParseStream, Parser};
 use syn::{Attribute, ReturnType, Signature, Visibility};
 
@@ -8,11 +8,12 @@ use crate::errors::{Errors, error};
 use crate::kind::Kind;
 use crate::tokens::find_word;
 
-/// A function, as the user's own tokens. The body is never parsed, so a syntax error in it, or
+/// A function, as the user's own tokens. The body is never printed from a syntax tree, so a syntax error in it, or
 /// syntax newer than this crate, is left to the compiler.
 pub struct Function {
     /// Attributes, visibility and signature.
     pub head: TokenStream,
+    pub name: Ident,
     pub output: ReturnType,
     pub body: Group,
 }
@@ -48,12 +49,13 @@ impl Function {
             Some(None) => {}
         }
         if !mistakes.is_empty() {
-            mistakes.into_iter().for_each(|mistake| errors.push(mistake));
+            errors.extend(mistakes);
             return None;
         }
         let mut head: Vec<_> = item.into_iter().collect();
         head.pop();
-        Some(Self { head: head.into_iter().collect(), output: signature.output, body: body? })
+        let Signature { ident: name, output, .. } = signature;
+        Some(Self { head: head.into_iter().collect(), name, output, body: body? })
     }
 }
 

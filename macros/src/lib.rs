@@ -1,7 +1,7 @@
 //! The attributes of remat. Depend on `remat`, which re-exports them.
 //!
 //! A region attribute goes through `args` (its keys), `item` (its function) and `expand`.
-//! `#[check_overlap]` is in `overlap`.
+//! `overlap` checks its calls, against what `program` reads from the source files.
 //!
 //! The examples run against `tests/stand_in`, which has the names of `remat` and needs no libtorch.
 
@@ -12,6 +12,7 @@ mod fragments;
 mod item;
 mod kind;
 mod overlap;
+mod program;
 mod tokens;
 
 use proc_macro::TokenStream;

@@ -89,6 +89,6 @@ pub use crate::wrap::{Wrap, WrapT};
 /// What the macros expand to. It may change in any release.
 #[doc(hidden)]
 pub mod __private {
-    pub use crate::attribute::{Keys, Site, overlap};
+    pub use crate::attribute::{Keys, Site};
     pub use crate::spec::Mode;
 }

@@ -9,9 +9,6 @@ pub mod tch;
 
 #[path = "../../../../runtime/src/attribute/name.rs"]
 mod name;
-#[doc(hidden)]
-#[path = "../../../../runtime/src/attribute/overlap/mod.rs"]
-pub mod overlap;
 
 pub struct ValueInfo;
 
@@ -31,7 +28,6 @@ pub fn take_log() -> String {
 }
 
 pub mod __private {
-    pub use crate::overlap;
     use crate::{Decision, ValueInfo, log, name::default_name};
 
     #[derive(Debug)]
