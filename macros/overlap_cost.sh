@@ -1,92 +1,67 @@
 #!/usr/bin/env bash
-# Measures what #[check_overlap] adds to `cargo check` and to a release binary. Needs no libtorch.
+# Measures `cargo check` of a file of regions, with the overlap check and with `allow_nested`, which
+# turns it off. Given another checkout of remat, measures that too. Needs no libtorch.
 set -euo pipefail
 
-macros=$(cd "$(dirname "$0")" && pwd)
+declare -A checkouts=([this]=$(cd "$(dirname "$0")/.." && pwd))
+if (($#)); then checkouts[other]=$(cd "$1" && pwd); fi
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 cd "$scratch"
-export CARGO_TARGET_DIR=$scratch/target CARGO_INCREMENTAL=0
+unset CARGO_TARGET_DIR
+export CARGO_INCREMENTAL=${CARGO_INCREMENTAL:-0}
 
-mkdir src
-cp "$macros/../Cargo.lock" .
-cat >Cargo.toml <<EOF
-package = { name = "model", edition = "2024" }
-dependencies.remat = { package = "remat-stand-in", path = "$macros/tests/stand_in" }
-workspace = {}
-EOF
-
-# Prints a model of $1 methods with ten calls each, and the attribute $2 on each impl. The methods
-# form chains of five, and the first of each chain is a checkpoint.
+# Prints $1 regions of the shape $2, each with the keys $3.
 print_model() {
-    local methods=$1 attribute=$2 index child region
-    echo 'use remat::tch::{Tensor, nn::Module};'
-    echo '#[derive(Default)] struct Leaf;'
-    echo 'impl Module for Leaf { fn forward(&self, xs: &Tensor) -> Tensor { xs.relu() } }'
-    for ((index = 0; index < methods; index++)); do
-        child=Layer$((index + 1)) region=
-        if ((index % 5 == 4)); then child=Leaf; fi
-        if ((index % 5 == 0)); then region='#[remat::checkpoint]'; fi
-        echo "#[derive(Default)] struct Layer$index(Leaf, Vec<$child>);
-            $attribute impl Module for Layer$index {
-                $region fn forward(&self, xs: &Tensor) -> Tensor {
-                    let hidden = xs.apply(&self.0).relu().apply(&self.0).relu();
-                    let hidden = self.1.iter().fold(hidden, |xs, child| child.forward(&xs));
-                    (xs + self.0.forward(&hidden).relu()).relu()
+    local regions=$1 shape=$2 attribute="#[remat::checkpoint($3)]" index
+    echo '#![allow(unused)] use remat::tch::{Tensor, nn::{self, Module}};'
+    for ((index = 0; index < regions; index++)); do
+        case $shape in
+        functions) echo "$attribute pub fn layer$index(xs: &Tensor) -> Tensor { xs.relu().relu() }" ;;
+        methods) echo "pub struct Layer$index { up: nn::Linear, rest: Vec<nn::Linear> }
+            impl Module for Layer$index {
+                $attribute fn forward(&self, xs: &Tensor) -> Tensor {
+                    let hidden = xs.apply(&self.up).relu().apply(&self.up).relu();
+                    let hidden = self.rest.iter().fold(hidden, |xs, child| child.forward(&xs));
+                    (xs + self.up.forward(&hidden).relu()).relu()
                 }
-            }"
+            }" ;;
+        esac
     done
-    echo 'fn main() {'
-    for ((index = 0; index < methods; index += 5)); do
-        echo "std::hint::black_box(Layer$index::default()).forward(&Tensor);"
-    done
-    echo '}'
 }
 
-# Prints the processor time of one check of the model in the file $1, in milliseconds.
+# Prints the processor time of one check, in milliseconds, for the checkout $1.
 check_time() {
     local TIMEFORMAT='%U %S'
-    cp "$1" src/main.rs
-    { time cargo check --quiet; } 2>&1 | awk '{ printf "%d\n", ($1 + $2) * 1000 }'
+    print_model "${@:2}" >"$1/src/lib.rs"
+    { time cargo check --quiet --manifest-path "$1/Cargo.toml"; } 2>&1 |
+        awk 'NF == 2 { printf "%d\n", ($1 + $2) * 1000 }'
 }
 
-# Prints the bytes of code and data in a release binary of the model in the file $1.
-binary_size() {
-    cp "$1" src/main.rs
-    cargo build --quiet --release
-    size target/release/model | awk 'NR == 2 { print $4 }'
-}
-
-least() {
-    sort -n "$1" | sed -n 1p
-}
-
-sizes=(50 250 500)
-for methods in "${sizes[@]}"; do
-    print_model "$methods" '' >"plain$methods.rs"
-    print_model "$methods" '#[remat::check_overlap]' >"checked$methods.rs"
+for name in "${!checkouts[@]}"; do
+    mkdir -p "$name/src"
+    touch "$name/src/lib.rs"
+    cp "${checkouts[$name]}/Cargo.lock" "$name"
+    cat >"$name/Cargo.toml" <<END
+package = { name = "model", edition = "2024" }
+dependencies.remat = { package = "remat-stand-in", path = "${checkouts[$name]}/macros/tests/stand_in" }
+workspace = {}
+END
+    # Builds the dependencies, which are not part of the cost.
+    cargo check --quiet --manifest-path "$name/Cargo.toml"
 done
 
-# Builds the dependencies, which are not part of the cost.
-cp checked50.rs src/main.rs
-cargo check --quiet
-
-# The models take turns, so that other load on the machine falls on all of them alike.
-for _ in 1 2 3 4 5 6 7; do
-    for methods in "${sizes[@]}"; do
-        check_time "plain$methods.rs" >>"plain$methods.ms"
-        check_time "checked$methods.rs" >>"checked$methods.ms"
+for shape in functions methods; do
+    for regions in 200 2000; do
+        rm -f ./*.ms
+        # The ways take turns, so that other load on the machine falls on all of them alike.
+        for _ in 1 2 3 4 5; do
+            check_time this "$regions" "$shape" '' >>checked.ms
+            check_time this "$regions" "$shape" allow_nested >>unchecked.ms
+            if (($#)); then check_time other "$regions" "$shape" '' >>other.ms; fi
+        done
+        echo -n "$regions $shape:"
+        for times in *.ms; do echo -n " $(sort -n "$times" | sed -n 1p) ms ${times%.ms}"; done
+        echo
     done
 done
-
-for methods in "${sizes[@]}"; do
-    plain=$(least "plain$methods.ms")
-    checked=$(least "checked$methods.ms")
-    tenths=$((10 * (checked - plain) / methods))
-    echo "$methods methods: $plain ms plain, $checked ms checked," \
-        "$((tenths / 10)).$((tenths % 10)) ms a method"
-done
-
-plain=$(binary_size plain50.rs)
-checked=$(binary_size checked50.rs)
-echo "release binary: $plain bytes plain, $checked bytes checked"

@@ -50,12 +50,12 @@ fn enter(kind: Kind, args: &Args) -> TokenStream {
     quote! {
         let #guard = #krate::__private::Site::enter(
             {
-                fn __remat_item() {}
+                enum __RematItem {}
                 static #site: #krate::__private::Site =
                     #krate::__private::Site::new(#krate::__private::Keys {
                         mode: #krate::__private::Mode::#mode,
                         name: #name,
-                        item_path: || ::core::any::type_name_of_val(&__remat_item),
+                        item_path: ::core::any::type_name::<__RematItem>,
                         module_path: ::core::module_path!(),
                         file: ::core::file!(),
                         line: ::core::line!(),

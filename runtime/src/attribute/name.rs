@@ -5,7 +5,7 @@
 
 /// Gives `Type::method` or `function`, with no module path or generics.
 ///
-/// `item_path` is the `type_name` of a function item declared inside the annotated function, and
+/// `item_path` is the `type_name` of an item declared inside the annotated function, and
 /// `module_path` is `module_path!()` there. A trait's default method is named `Trait::method`.
 pub fn default_name(item_path: &str, module_path: &str) -> String {
     let mut segments = split_outside_brackets(item_path, "::");
@@ -82,8 +82,8 @@ mod tests {
     /// Asks the compiler, so that a change in how it prints paths fails here.
     macro_rules! name_here {
         () => {{
-            fn item() {}
-            default_name(std::any::type_name_of_val(&item), module_path!())
+            enum Item {}
+            default_name(std::any::type_name::<Item>(), module_path!())
         }};
     }
 

@@ -10,7 +10,7 @@ use crate::spec::{Budget, DecideFn, Location, Mode, Options, Spec};
 pub struct Keys {
     pub mode: Mode,
     pub name: Option<&'static str>,
-    /// Gives the `type_name` of a function item declared inside the annotated function.
+    /// Gives the `type_name` of an item declared inside the annotated function.
     pub item_path: fn() -> &'static str,
     pub module_path: &'static str,
     pub file: &'static str,
