@@ -10,7 +10,6 @@ use crate::fragments::protect_token;
 use crate::item::Function;
 use crate::kind::Kind;
 use crate::overlap;
-use crate::program::Region;
 use crate::tokens::mentions;
 
 /// The item is emitted whatever the errors, so that editors and the rest of the crate still see it.
@@ -22,9 +21,7 @@ pub fn region(kind: Kind, args: TokenStream, item: TokenStream) -> TokenStream {
     else {
         return quote!(#errors #item);
     };
-    let allows_nested = args.allow_nested || args.budget.is_some();
-    let region = Region { kind, has_condition: args.when.is_some(), allows_nested };
-    errors.extend(overlap::check(region, &name, &body));
+    errors.extend(overlap::check(&name, &body));
     let body = prepend(&enter(kind, &args), &body, &output);
     quote!(#errors #head #body)
 }

@@ -1,6 +1,8 @@
 //! Treating tokens as text, which also sees into macro calls.
 
-use proc_macro2::{Delimiter, Spacing, TokenStream, TokenTree};
+use std::mem;
+
+use proc_macro2::{Group, Spacing, TokenStream, TokenTree};
 use quote::ToTokens;
 
 use crate::fragments::protect_token;
@@ -20,37 +22,23 @@ pub fn mentions(tokens: impl ToTokens, words: &[impl AsRef<str>]) -> bool {
     find_word(tokens.into_token_stream(), &mut is_wanted).is_some()
 }
 
-/// Prints `tokens` on the lines that they have in their file, of which the first is that of `start`.
-pub fn print(tokens: TokenStream, start: proc_macro::Span) -> String {
-    let mut text = String::new();
-    print_from(tokens, &mut start.line(), &mut text);
-    text
-}
-
-fn print_from(tokens: TokenStream, line: &mut usize, text: &mut String) {
+/// Prints `tokens` on the lines that they have in their file, where `text` has come to `line`.
+pub fn print(tokens: TokenStream, line: &mut usize, text: &mut String) {
     for token in tokens {
         let own_line = token.span().unwrap().line().max(*line);
-        text.push_str(&"\n".repeat(own_line - std::mem::replace(line, own_line)));
-        match &token {
+        text.push_str(&"\n".repeat(own_line - mem::replace(line, own_line)));
+        match protect_token(&token) {
             TokenTree::Group(group) => {
-                let brackets = match group.delimiter() {
-                    Delimiter::Brace => ["{", "} "],
-                    Delimiter::Bracket => ["[", "] "],
-                    Delimiter::Parenthesis => ["(", ") "],
-                    // Only a fragment with an operator in it needs any.
-                    Delimiter::None if protect_token(&token).to_string().starts_with('(') => {
-                        ["(", ") "]
-                    }
-                    Delimiter::None => ["", ""],
-                };
-                text.push_str(brackets[0]);
-                print_from(group.stream(), line, text);
-                text.push_str(brackets[1]);
+                let empty = Group::new(group.delimiter(), TokenStream::new()).to_string();
+                let (open, close) = empty.split_at(empty.len().min(1));
+                text.push_str(open);
+                print(group.stream(), line, text);
+                text.push_str(close);
             }
             TokenTree::Punct(punct) if punct.spacing() == Spacing::Joint => {
                 text.push(punct.as_char())
             }
-            _ => text.push_str(&format!("{token} ")),
+            other => text.push_str(&format!("{other} ")),
         }
     }
 }

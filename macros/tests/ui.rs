@@ -25,6 +25,17 @@ fn each_outer_region_has_its_error() {
     }
 }
 
+/// A doctest has no file for the check to read, so the pages' example is one of the cases here.
+#[test]
+fn the_readme_and_the_guide_show_a_case_that_fails() {
+    let case = fs::read_to_string("tests/ui/overlap/guide.rs").unwrap().replace(" // outer", "");
+    for page in ["../README.md", "../book/src/overlap.md"] {
+        let page = fs::read_to_string(page).unwrap();
+        let example = page.split("```rust,ignore\n").nth(1).unwrap().split("```").next().unwrap();
+        assert!(case.contains(example) && example.matches("#[").count() == 2, "{example}");
+    }
+}
+
 fn overlap_cases() -> impl Iterator<Item = PathBuf> {
     let files = fs::read_dir("tests/ui/overlap").unwrap().map(|entry| entry.unwrap().path());
     files.filter(|path| path.extension().is_some_and(|it| it == "rs"))

@@ -9,6 +9,7 @@
 
 mod body;
 mod calls;
+mod expr;
 mod patterns;
 mod search;
 mod standard;
@@ -19,14 +20,12 @@ use syn::{Error, ImplItem, ItemImpl};
 
 use crate::args::Args;
 use crate::errors::{Errors, error};
-use crate::program::{Compilation, Item, Region, Scope};
+use crate::program::{Compilation, Item, Scope};
 use crate::tokens::mentions;
 
 /// For a region attribute, on the function `name`.
-pub fn check(region: Region, name: &Ident, body: &Group) -> Option<Error> {
-    search::has_limits(region).then_some(())?;
-    let function = locate(name)?;
-    search::overlap(function, region, || syn::parse2(body.to_token_stream()).ok())
+pub fn check(name: &Ident, body: &Group) -> Option<Error> {
+    search::overlap(locate(name)?, || syn::parse2(body.to_token_stream()).ok())
 }
 
 /// The function of this name, if its file shows it as it is.
@@ -40,15 +39,12 @@ fn locate(name: &Ident) -> Option<&'static Item> {
 pub fn expand(args: TokenStream, item: TokenStream) -> TokenStream {
     let mut errors = Errors::default();
     Args::of_check_overlap(args, &mut errors);
-    match syn::parse2::<ItemImpl>(item.clone()) {
-        Ok(block) => errors.extend(check_unseen(&block).unwrap_or_default()),
-        // A syntax error inside an impl block is the compiler's to report.
-        Err(_) if syn::parse2::<syn::Item>(item.clone()).is_err() && mentions(&item, &["impl"]) => {
-        }
-        Err(_) => {
-            let help = "put it on the `impl` that holds the annotated methods";
-            errors.push(error(TokenStream::new(), "#[check_overlap] goes on an impl block", help));
-        }
+    if let Ok(block) = syn::parse2::<ItemImpl>(item.clone()) {
+        errors.extend(check_unseen(&block).unwrap_or_default());
+    // A syntax error inside an impl block is the compiler's to report.
+    } else if syn::parse2::<syn::Item>(item.clone()).is_ok() || !mentions(&item, &["impl"]) {
+        let help = "put it on the `impl` that holds the annotated methods";
+        errors.push(error(TokenStream::new(), "#[check_overlap] goes on an impl block", help));
     }
     quote!(#errors #item)
 }
@@ -58,22 +54,16 @@ fn check_unseen(block: &ItemImpl) -> Option<Vec<Error>> {
         ImplItem::Fn(method) => Some(method),
         _ => None,
     });
-    let methods: Vec<_> = methods.collect();
-    if locate(&methods.first()?.sig.ident).is_some() {
-        return None;
-    }
-    let span = block.impl_token.span.unwrap();
-    let around = Compilation::current()?.locate(span).map(|(scope, _)| scope);
-    let text = format!(
-        "#[::remat_macros::check_overlap] {}",
-        crate::tokens::print(block.to_token_stream(), span)
-    );
-    let block = Scope::of_tokens(around, text, span)?.items().first()?;
-    let functions = block.contents()?.items().iter().filter(|item| item.keyword == "fn");
-    let check = |(function, method): (&'static Item, &syn::ImplItemFn)| {
-        let (region, _) =
-            function.attributes().region.filter(|_| function.exists() == Some(true))?;
-        search::overlap(function, region, || Some(method.block.clone()))
-    };
-    Some(functions.zip(methods).filter_map(check).collect())
+    locate(&methods.clone().next()?.sig.ident).is_none().then_some(())?;
+    let around = Compilation::current()?.locate(block.impl_token.span.unwrap());
+    let scope =
+        Scope::of_tokens(around.map(|it| it.0), quote!(#[::remat_macros::check_overlap] #block))?;
+    let members = scope.items().first()?.contents()?.items();
+    let pairs = members.iter().filter(|item| item.keyword == "fn").zip(methods);
+    let pairs = pairs.filter(|(function, _)| function.exists() == Some(true));
+    Some(
+        pairs
+            .filter_map(|(it, method)| search::overlap(it, || Some(method.block.clone())))
+            .collect(),
+    )
 }

@@ -1,13 +1,13 @@
 //! Giving the variables in a pattern their types.
 
 use quote::ToTokens;
-use syn::Pat;
 use syn::ext::IdentExt;
+use syn::punctuated::Punctuated;
+use syn::{Member, Pat, Token};
 
-use super::body::{Value, Walk, member};
+use super::body::{Value, Walk};
 use super::standard::item;
-use crate::program::Ty;
-use crate::tokens::find_word;
+use crate::program::{Ty, words};
 
 impl Walk {
     pub fn bind(&mut self, pattern: &Pat, value: Value) {
@@ -50,32 +50,32 @@ impl Walk {
                     self.bind(&field.pat, ty.into());
                 }
             }
-            Pat::Slice(slice) => {
-                for part in &slice.elems {
-                    let is_rest = matches!(part, Pat::Ident(it) if it.subpat.as_ref().is_some_and(|it| matches!(*it.1, Pat::Rest(_))));
-                    self.bind(part, if is_rest { ty.clone() } else { item(ty) }.into());
-                }
-            }
+            // A name for the rest is bound with `@`.
+            Pat::Slice(slice) => slice.elems.iter().for_each(|part| match part {
+                Pat::Ident(it) if it.subpat.is_some() => self.forget(part),
+                _ => self.bind(part, item(ty).into()),
+            }),
             Pat::Lit(_) | Pat::Path(_) | Pat::Range(_) | Pat::Rest(_) | Pat::Wild(_) => {}
-            _ => {
-                find_word(pattern.to_token_stream(), &mut |word| {
-                    self.variables.push((word.to_owned(), Ty::Unknown.into()));
-                    None::<()>
-                });
-            }
+            _ => self.forget(pattern),
         }
     }
 
+    /// Makes each word in `pattern` a variable of which nothing is known.
+    pub fn forget(&mut self, pattern: &Pat) {
+        let text = pattern.to_token_stream().to_string();
+        self.variables.extend(words(&text).map(|word| (word.to_owned(), Ty::Unknown.into())));
+    }
+
     /// After a `..`, the places are not counted.
-    fn bind_in_order<'a>(
-        &mut self,
-        parts: impl IntoIterator<Item = &'a Pat>,
-        ty: impl Fn(usize) -> Ty,
-    ) {
+    fn bind_in_order(&mut self, parts: &Punctuated<Pat, Token![,]>, ty: impl Fn(usize) -> Ty) {
         let mut is_counted = true;
         for (index, part) in parts.into_iter().enumerate() {
             is_counted &= !matches!(part, Pat::Rest(_));
             self.bind(part, if is_counted { ty(index) } else { Ty::Unknown }.into());
         }
     }
+}
+
+pub fn member(member: &Member) -> String {
+    member.to_token_stream().to_string().replace("r#", "")
 }

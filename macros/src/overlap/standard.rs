@@ -9,6 +9,10 @@ const MAPS: &str = "BTreeMap HashMap";
 const EAGER: &str = "all any find find_map fold for_each max_by max_by_key min_by min_by_key \
     partition position reduce rfind rfold rposition try_fold try_for_each try_rfold";
 
+/// Methods of iterators that give another over the same items.
+const IDLE: &str =
+    "by_ref chain clone cloned copied cycle fuse into_iter peekable rev skip step_by take";
+
 /// Methods of iterators that keep their closure for later.
 const LAZY: &str = "filter filter_map flat_map inspect map map_while scan skip_while take_while";
 
@@ -31,8 +35,8 @@ pub fn consumes(method: &str) -> bool {
 }
 
 /// Whether a pointer answers this call itself, whatever its target has.
-pub fn is_own_method(ty: &Ty, method: &str) -> bool {
-    ty.pointee().is_some() && is_in("as_mut as_ref borrow borrow_mut clone deref deref_mut", method)
+pub fn is_pointers_own(ty: &Ty, method: &str) -> bool {
+    ty.pointee().is_some() && is_in("as_mut as_ref clone deref deref_mut", method)
 }
 
 /// What a `for` loop over `ty` gives.
@@ -69,20 +73,18 @@ fn pair(first: Ty, second: Ty) -> Ty {
 }
 
 /// What a method gives that takes no closure, and that the program does not declare.
-pub fn output(receiver: &Ty, method: &str, arguments: &[Ty]) -> Ty {
+pub fn output(receiver: &Ty, method: &str, first: &Ty) -> Ty {
     let is = |methods| is_in(methods, method);
     let (iterator, option) = (|ty| Ty::of("iterator", ty), |ty| Ty::of("Option", ty));
     let ty = receiver.without_pointers();
-    let first = arguments.first().unwrap_or(&Ty::Unknown);
     let name = match ty {
         _ if method == "clone" && receiver.pointee().is_some() => return receiver.clone(),
-        Ty::Declared(..) if is_own_method(receiver, method) && is("as_mut as_ref") => {
-            return ty.clone();
-        }
+        Ty::Declared(..) if is_pointers_own(receiver, method) => return ty.clone(),
         Ty::Declared(..) => return Ty::Unknown,
         Ty::Known(name, _) => *name,
         // Whatever the type, by convention.
         _ if is("into_iter iter iter_mut") => return iterator(Ty::Unknown),
+        _ if is("forward forward_t") => return Ty::TENSOR,
         _ => return Ty::Unknown,
     };
     let held = || ty.argument(0);
@@ -91,12 +93,7 @@ pub fn output(receiver: &Ty, method: &str, arguments: &[Ty]) -> Ty {
             "enumerate" => iterator(pair(Ty::Unknown, held())),
             "zip" => iterator(pair(held(), item(first))),
             "flatten" => iterator(item(&held())),
-            _ if is(
-                "by_ref chain clone cloned copied cycle fuse into_iter peekable rev skip step_by take",
-            ) =>
-            {
-                iterator(held())
-            }
+            _ if is(IDLE) => iterator(held()),
             _ if is("last next next_back nth peek") => option(held()),
             _ => Ty::Unknown,
         },
@@ -110,9 +107,7 @@ pub fn output(receiver: &Ty, method: &str, arguments: &[Ty]) -> Ty {
         "Option" | "Result" => match method {
             _ if is("expect unwrap unwrap_or unwrap_or_default") => held(),
             _ if is("as_mut as_ref clone cloned copied or take") => ty.clone(),
-            _ if is("as_deref as_deref_mut") => {
-                held().pointee().map_or(Ty::Unknown, |it| Ty::of(name, it.clone()))
-            }
+            "as_deref" => held().pointee().map_or(Ty::Unknown, |it| Ty::of(name, it.clone())),
             "ok" => option(held()),
             "ok_or" => Ty::of("Result", held()),
             "zip" => option(pair(held(), first.argument(0))),
@@ -172,22 +167,17 @@ impl<'a> Adaptor<'a> {
 
     /// `results` has each argument's type, or for a function the type that it gives.
     pub fn output(&self, results: &[Ty]) -> Ty {
+        let (is, held) = (|methods| is_in(methods, self.method), self.held.clone());
         let (same, last) =
             (|ty| Ty::of(self.container, ty), results.last().cloned().unwrap_or(Ty::Unknown));
         match self.method {
             "map" => same(last),
-            "and_then" | "filter_map" | "flat_map" | "map_while" | "scan" => same(item(&last)),
-            "filter" | "inspect" | "map_err" | "or_else" | "skip_while" | "take_while" => {
-                same(self.held.clone())
-            }
-            "find" | "max_by" | "max_by_key" | "min_by" | "min_by_key" | "rfind" => {
-                Ty::of("Option", self.held.clone())
-            }
-            "get_or_insert_with" | "unwrap_or_else" => self.held.clone(),
-            "ok_or_else" => Ty::of("Result", self.held.clone()),
-            "fold" | "rfold" | "map_or" | "map_or_else" if results.contains(&Ty::TENSOR) => {
-                Ty::TENSOR
-            }
+            _ if is("and_then filter_map flat_map map_while scan") => same(item(&last)),
+            _ if is("filter inspect map_err or_else skip_while take_while") => same(held),
+            _ if is("find max_by max_by_key min_by min_by_key rfind") => Ty::of("Option", held),
+            "get_or_insert_with" | "unwrap_or_else" => held,
+            "ok_or_else" => Ty::of("Result", held),
+            "fold" | "map_or" | "map_or_else" if results.contains(&Ty::TENSOR) => Ty::TENSOR,
             _ => Ty::Unknown,
         }
     }

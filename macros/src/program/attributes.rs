@@ -14,6 +14,8 @@ const HARMLESS: &str = "allow automatically_derived cfg cold deny deprecated doc
 #[derive(Clone, Copy)]
 pub struct Region {
     pub kind: Kind,
+    /// Its name, in its source.
+    pub text: Text,
     pub has_condition: bool,
     /// It has `allow_nested`, or a budget, which decides for the checkpoints inside it.
     pub allows_nested: bool,
@@ -21,8 +23,7 @@ pub struct Region {
 
 #[derive(Default)]
 pub struct Attributes {
-    /// With the attribute's text.
-    pub region: Option<(Region, Text)>,
+    pub region: Option<Region>,
     pub has_check_overlap: bool,
     /// One is some other macro, or may or may not apply.
     pub has_unknown: bool,
@@ -42,7 +43,7 @@ pub fn is_enabled(attribute: &str, scope: &Scope) -> Option<bool> {
 
 fn holds(predicate: &[&str], scope: &Scope) -> Option<bool> {
     let [operator, operands] = *predicate else {
-        return scope.compilation.is_set(&predicate.concat(), scope.is_in_this_crate);
+        return scope.compilation.is_set(&predicate.concat(), scope.is_own);
     };
     let operands = tokens(inside(operands));
     let values = list(&operands).into_iter().map(|operand| holds(operand, scope));
@@ -55,10 +56,12 @@ fn holds(predicate: &[&str], scope: &Scope) -> Option<bool> {
 }
 
 fn all(values: impl Iterator<Item = Option<bool>>) -> Option<bool> {
-    values.fold(Some(true), |so_far, value| match (so_far, value) {
-        (Some(false), _) | (_, Some(false)) => Some(false),
-        _ => so_far.and(value),
-    })
+    let values: Vec<_> = values.collect();
+    if values.contains(&Some(false)) {
+        Some(false)
+    } else {
+        (!values.contains(&None)).then_some(true)
+    }
 }
 
 impl Item {
@@ -96,17 +99,17 @@ impl Attributes {
         }
         let name = match scope.resolve(path, Namespace::Macro) {
             _ if !is_certain => String::new(),
-            Named::Foreign { library: "remat_macros", name } => name,
+            Named::Foreign("remat_macros", name) => name,
             // As after `#[macro_use] extern crate remat`, or where the imports are out of sight.
-            Named::Nothing | Named::Unsure => spelled.to_owned(),
+            Named::Nothing if path.len() == 1 => spelled.to_owned(),
             _ => String::new(),
         };
         let has = |key| arguments.split(|&it| it == ",").any(|entry| entry.first() == Some(&key));
         match Kind::ALL.into_iter().find(|kind| kind.name() == name) {
             Some(kind) => {
-                let allows_nested = has("allow_nested") || has("budget");
-                self.region =
-                    Some((Region { kind, has_condition: has("when"), allows_nested }, spelled));
+                let (has_condition, allows_nested) =
+                    (has("when"), has("allow_nested") || has("budget"));
+                self.region = Some(Region { kind, text: spelled, has_condition, allows_nested });
             }
             None if name == "check_overlap" => self.has_check_overlap = true,
             None => self.has_unknown = true,

@@ -92,7 +92,7 @@ impl Compilation {
     /// The root module of the crate that the code in `user` calls `name`.
     pub fn dependency(&'static self, name: &str, user: &Scope) -> Option<&'static Scope> {
         let find = || {
-            let root = if user.is_in_this_crate {
+            let root = if user.is_own {
                 let library = self.library(name)?;
                 let stem = library.file_stem()?.to_str()?.strip_prefix("lib")?;
                 self.root_in(&library.with_file_name(format!("{stem}.d")))?
@@ -101,7 +101,7 @@ impl Compilation {
             };
             self.open(&root)
         };
-        let key = (name.to_owned(), user.is_in_this_crate);
+        let key = (name.to_owned(), user.is_own);
         *self.by_name.borrow_mut().entry(key).or_insert_with(find)
     }
 
@@ -137,8 +137,8 @@ impl Compilation {
     }
 
     fn open(&'static self, root: &Path) -> Option<&'static Scope> {
-        let is_this_crate = self.root.as_deref() == Some(root);
-        let read = || Some(Scope::root(self, Source::read(root)?, is_this_crate));
+        let is_own = self.root.as_deref() == Some(root);
+        let read = || Some(keep(Scope::root(self, Source::read(root)?, is_own)));
         *self.crates.borrow_mut().entry(root.to_owned()).or_insert_with(read)
     }
 

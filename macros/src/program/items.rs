@@ -4,8 +4,9 @@ use std::cell::OnceCell;
 use std::ptr;
 
 use super::attributes::Attributes;
+use super::names::{Named, Namespace};
 use super::scope::Scope;
-use super::text::{angled, inside, is_group, is_word, list, position, split, tokens};
+use super::text::{angled, inside, is_group, is_in, is_word, list, position, split, tokens};
 
 /// Part of a source's text, or one token.
 pub type Text = &'static str;
@@ -85,7 +86,7 @@ pub fn preamble(mut tokens: &[Text]) -> (Vec<Text>, Text, &[Text]) {
     match tokens {
         // In a tuple struct, the brackets may be the field's type.
         ["pub", limit, rest @ ..] if limit.starts_with('(') && !rest.is_empty() => {
-            (attributes, inside(limit).trim(), rest)
+            (attributes, inside(limit), rest)
         }
         ["pub", rest @ ..] => (attributes, "pub", rest),
         _ => (attributes, "", tokens),
@@ -115,22 +116,29 @@ fn introduction(tokens: &[Text]) -> (Text, Text, &[Text]) {
         ["macro_rules", "!", name, ..] => ("macro", name, &tokens[3..]),
         _ => {
             let after_path = tokens.iter().position(|&it| !is_word(it) && it != "::");
-            match tokens[after_path.unwrap_or_default()..] {
-                ["!", arguments, ..] if is_group(arguments) => ("macro", "", tokens),
+            match tokens.split_at(after_path.unwrap_or_default()) {
+                ([.., name], ["!", ..]) if !is_plain_macro(name) => ("macro", "", tokens),
                 _ => ("", "", tokens),
             }
         }
     }
 }
 
+/// Whether a macro of this name takes expressions, and declares nothing.
+pub fn is_plain_macro(name: &str) -> bool {
+    const PLAIN: &str = "anyhow bail dbg debug ensure eprint eprintln error event format info log \
+        panic print println todo trace unimplemented unreachable vec warn write writeln";
+    is_in(PLAIN, name) || name.trim_start_matches("debug_").starts_with("assert")
+}
+
 impl Item {
     pub fn is_visible_from(&self, viewer: &'static Scope) -> bool {
-        let module = self.scope.module();
-        match self.visibility {
-            "pub" => true,
-            "crate" => viewer.is_inside(module.crate_root()),
-            "super" => module.parent.is_some_and(|parent| viewer.is_inside(parent.module())),
-            _ => viewer.is_inside(module),
+        let limit = tokens(self.visibility);
+        match limit.strip_prefix(&["in"]).unwrap_or(&limit) {
+            ["pub"] => true,
+            [] => viewer.is_inside(self.scope.module()),
+            path => matches!(self.scope.resolve(path, Namespace::Type),
+                Named::Module(module) if viewer.is_inside(module)),
         }
     }
 

@@ -7,37 +7,32 @@ use super::crates::only;
 use super::items::{Item, Text};
 use super::names::{Named, Namespace};
 use super::scope::Scope;
-use super::text::words;
+use super::text::{split, words};
 use super::types::{Context, Ty};
 
 /// The methods in one crate or block.
 #[derive(Default)]
 pub struct Methods {
-    /// By the struct or enum that they are for, which is null for any other type, and by name.
-    all: HashMap<(*const Item, Text), Vec<Method>>,
-    names: HashSet<Text>,
-    /// The words in macros, which may declare more.
-    in_macros: HashSet<Text>,
+    /// By name, and by the struct or enum that they are for, which is null for any other type.
+    all: HashMap<Text, HashMap<*const Item, Vec<Method>>>,
+    /// The words in macros, and in impls of types that are out of sight. These may declare more.
+    in_doubt: HashSet<Text>,
 }
 
-#[derive(Clone)]
-pub struct Method {
+struct Method {
     /// It is in `block`, or is a default in the trait.
-    pub function: &'static Item,
+    function: &'static Item,
     block: &'static Item,
     /// The type and the trait that `block` is for.
     ty: Ty,
     of_trait: Option<Named>,
 }
 
-/// How a call names its method.
+/// How a call names its method: `value.method()`, `Type::method()` or `Trait::method()`.
 #[derive(PartialEq)]
 pub enum Via {
-    /// `value.method()`
     Dot,
-    /// `Type::method()`
     Type,
-    /// `Trait::method()`
     Trait(Named),
 }
 
@@ -47,7 +42,7 @@ impl Methods {
         for item in scope.with_modules().into_iter().flat_map(Scope::items) {
             match item.keyword {
                 "impl" if item.may_exist() => methods.add(item),
-                "macro" => methods.in_macros.extend(words(item.text)),
+                "macro" => methods.in_doubt.extend(words(item.text)),
                 _ => {}
             }
         }
@@ -56,31 +51,18 @@ impl Methods {
 
     fn add(&mut self, block: &'static Item) {
         let ty = Context::of(block).parse(&["Self"]);
-        let of_trait = match block.trait_and_type().0 {
-            [] => None,
-            path => {
-                let length = path.iter().position(|&it| it == "<").unwrap_or(path.len());
-                Some(block.scope.resolve_trait(&path[..length]))
-            }
-        };
-        let mut functions: Vec<_> = block.functions().collect();
-        let mut macros = block
-            .contents()
-            .into_iter()
-            .flat_map(Scope::items)
-            .filter(|it| it.keyword == "macro")
-            .peekable();
-        if macros.peek().is_some() {
-            self.in_macros.extend(macros.chain([block]).flat_map(|it| words(it.text)));
+        let path = block.trait_and_type().0.split(|&it| it == "<").next().unwrap_or_default();
+        let of_trait = (!path.is_empty()).then(|| block.scope.resolve_trait(path));
+        let mut functions: Vec<_> = block.members("fn").collect();
+        if block.members("macro").next().is_some() || key(&ty) == block {
+            self.in_doubt.extend(words(block.text));
         } else if let Some(Named::Item(declaration)) = of_trait {
-            let own: HashSet<_> =
-                functions.iter().filter(|it| it.exists().is_some()).map(|it| it.name).collect();
-            functions.extend(declaration.functions().filter(|it| !own.contains(it.name)));
+            let is_overridden = |name| block.members("fn").any(|own| own.name == name);
+            functions.extend(declaration.members("fn").filter(|it| !is_overridden(it.name)));
         }
         for function in functions {
             let method = Method { function, block, ty: ty.clone(), of_trait: of_trait.clone() };
-            self.all.entry((key(&ty), function.name)).or_default().push(method);
-            self.names.insert(function.name);
+            self.all.entry(function.name).or_default().entry(key(&ty)).or_default().push(method);
         }
     }
 }
@@ -90,26 +72,40 @@ fn key(ty: &Ty) -> *const Item {
 }
 
 impl Method {
-    /// What it gives when it is called on `ty`.
-    pub fn output(&self, ty: &Ty) -> Ty {
-        let mut context = Context::of(self.function);
-        self.ty.covers(ty, &mut context.parameters);
-        context.parameters.push(("Self", ty.clone()));
-        context.value(self.function)
+    fn is_named(&self, via: &Via, viewer: &'static Scope) -> bool {
+        let is_visible = self.of_trait.is_some() || self.function.is_visible_from(viewer);
+        match via {
+            Via::Dot => is_visible && self.function.receiver().is_some(),
+            Via::Type => is_visible,
+            Via::Trait(Named::Nothing | Named::Unsure) => false,
+            Via::Trait(named) => self.of_trait.as_ref() == Some(named),
+        }
+    }
+
+    /// An inherent method comes before a trait's, if it is there whatever the type's arguments and
+    /// the `cfg`, and the other does not take `self` in a way that fits sooner.
+    fn hides(&self, other: &Self) -> bool {
+        self.function.exists().and(self.block.exists()).is_some()
+            && split(&self.block.head, ">").0 == self.block.head
+            && self.function.receiver() == other.function.receiver()
     }
 }
 
 impl Scope {
+    /// The scopes around this one that keep an index of their methods: blocks, and the crate.
+    fn places(&'static self) -> impl Iterator<Item = &'static Self> {
+        self.outwards().filter(|it| it.parent.is_none() || !it.is_module() && it.owner.is_none())
+    }
+
     fn methods(&'static self) -> &'static Methods {
-        self.methods.get_or_init(|| Methods::read(self))
+        self.known.methods.get_or_init(|| Methods::read(self))
     }
 
     /// tch's traits are also known where a glob brings them.
     pub fn resolve_trait(&'static self, path: &[&str]) -> Named {
         match (self.resolve(path, Namespace::Type), path) {
-            (Named::Nothing, [name @ ("Module" | "ModuleT")])
-            | (Named::Unsure, ["nn", "::", name @ ("Module" | "ModuleT")]) => {
-                Named::Foreign { library: "tch", name: name.to_string() }
+            (Named::Nothing, [name]) | (Named::Unsure, ["nn", "::", name]) => {
+                Named::Foreign("tch", name.to_string())
             }
             (named, _) => named,
         }
@@ -117,89 +113,61 @@ impl Scope {
 
     /// Whether this crate may give some type a method of this name.
     pub fn may_declare_method(&'static self, name: &str) -> bool {
-        let mut places = self.outwards().filter(|it| it.holds_methods()).map(Self::methods);
-        places.any(|it| it.names.contains(name) || it.in_macros.contains(name))
+        let mut places = self.places().map(Self::methods);
+        places.any(|it| it.all.contains_key(name) || it.in_doubt.contains(name))
     }
 
-    /// Whether `ty` may have a `Deref` of its own.
-    pub fn may_deref(&'static self, ty: &Ty) -> bool {
+    pub fn has_own_deref(&'static self, ty: &Ty) -> bool {
         self.find_method(ty.without_pointers(), "deref", &Via::Type).is_some()
     }
 
-    fn holds_methods(&self) -> bool {
-        self.parent.is_none() || !self.is_module() && self.owner.is_none()
-    }
-
-    /// The method that code here calls on `ty`, and the type behind pointers that has it.
-    pub fn find_method<'a>(
+    /// The function that code here calls as a method of `ty`, and what it gives.
+    pub fn find_method(
         &'static self,
-        ty: &'a Ty,
+        ty: &Ty,
         name: &str,
         via: &Via,
-    ) -> Option<(Method, &'a Ty)> {
-        let declaration = match ty.without_pointers() {
-            Ty::Declared(item, _) => *item,
-            _ => return None,
-        };
-        let mut places: Vec<_> = self.outwards().filter(|it| it.holds_methods()).collect();
-        places.extend(
-            declaration.scope.outwards().filter(|it| it.holds_methods() && !self.is_inside(it)),
-        );
-
+    ) -> Option<(&'static Item, Ty)> {
+        let Ty::Declared(declaration, _) = ty.without_pointers() else { return None };
+        let of_type = declaration.scope.places().filter(|it| !self.is_inside(it));
+        let places: Vec<_> = self.places().chain(of_type).collect();
         let mut found: Vec<&Method> = Vec::new();
         for place in &places {
-            // An impl that a macro is given hides the text that it came from.
-            if place.parent.is_none() || found.is_empty() {
-                let mut keys = vec![key(ty), ptr::null()];
-                keys.dedup();
-                let all: &HashMap<(_, &str), _> = &place.methods().all;
-                found.extend(keys.into_iter().filter_map(|key| all.get(&(key, name))).flatten());
-            }
+            // The impl that `#[check_overlap]` is given hides the text that it came from.
+            let is_hidden = place.parent.is_some() && !found.is_empty();
+            let Some(all) = place.methods().all.get(name).filter(|_| !is_hidden) else { continue };
+            let own = all.get(&key(ty)).filter(|_| !key(ty).is_null());
+            found.extend(own.into_iter().chain(all.get(&ptr::null())).flatten());
         }
-        found.retain(|method| {
-            let is_named = match via {
-                Via::Dot => method.function.receiver().is_some(),
-                Via::Type => true,
-                Via::Trait(named) => method.of_trait.as_ref().is_some_and(|it| it == named),
-            };
-            let is_visible = method.of_trait.is_some() || method.function.is_visible_from(self);
-            is_named && is_visible && method.ty.covers(ty, &mut Vec::new())
-        });
+        found.retain(|it| it.is_named(via, self) && it.ty.covers(ty, &mut Vec::new()));
 
-        let inherent = only(found.iter().filter(|it| it.of_trait.is_none()));
-        let method = match (&found[..], inherent) {
-            ([], _) if *via != Via::Type && ty.pointee().is_some() => {
+        let method = match found[..] {
+            [] if *via != Via::Type && ty.pointee().is_some() => {
                 return self.find_method(ty.pointee()?, name, via);
             }
             // Every `Module` is a `ModuleT`, which calls its `forward`.
-            ([], _) if name == "forward_t" && !matches!(via, Via::Trait(Named::Item(_))) => {
-                let module = Named::Foreign { library: "tch", name: "Module".into() };
-                return self.find_method(ty, "forward", &Via::Trait(module));
+            [] if name == "forward_t" && !matches!(via, Via::Trait(Named::Item(_))) => {
+                let module = Via::Trait(Named::Foreign("tch", "Module".into()));
+                return self.find_method(ty, "forward", &module);
             }
-            ([method], _) => method,
-            // An inherent method comes first, unless another takes `self` in a way that fits sooner.
-            (_, Some(method))
-                if method.function.exists().and(method.block.exists()).is_some()
-                    && (*via == Via::Type
-                        || found
-                            .iter()
-                            .all(|it| it.function.receiver() == method.function.receiver())) =>
-            {
-                method
-            }
-            _ => return None,
+            [method] => method,
+            _ => only(found.iter().filter(|it| it.of_trait.is_none()))
+                .filter(|inherent| found.iter().all(|other| inherent.hides(other)))?,
         };
-        let may_be_hidden = || {
-            let in_macros = |word| places.iter().any(|it| it.methods().in_macros.contains(word));
-            method.of_trait.is_some()
-                && !matches!(via, Via::Trait(_))
-                && in_macros(name)
-                && in_macros(declaration.name)
-        };
+        // A method out of sight may come first, and so may a target's, if the trait is not in scope.
+        let in_doubt = |word| places.iter().any(|it| it.methods().in_doubt.contains(word));
+        let is_hidden = method.of_trait.is_some()
+            && !matches!(via, Via::Trait(_))
+            && (in_doubt(name) && in_doubt(declaration.name)
+                || *via == Via::Dot && self.has_own_deref(ty));
         // A blanket impl has bounds, and one on a reference is not told from one on its target.
-        let is_sure = key(&method.ty) == key(ty)
-            && matches!(method.ty.without_pointers(), Ty::Declared(..))
-            && method.block.trait_and_type().1.first() != Some(&"&");
-        (is_sure && !may_be_hidden()).then(|| ((*method).clone(), ty))
+        let is_blanket = key(method.ty.without_pointers()) != *declaration;
+        if is_hidden || is_blanket || method.block.trait_and_type().1.starts_with(&["&"]) {
+            return None;
+        }
+        let mut context = Context::of(method.function);
+        method.ty.covers(ty, &mut context.parameters);
+        context.parameters.push(("Self", ty.clone()));
+        Some((method.function, context.value(method.function)))
     }
 }

@@ -17,11 +17,11 @@ mod types;
 
 pub use attributes::{Region, is_enabled};
 pub use crates::Compilation;
-pub use items::Item;
+pub use items::{Item, is_plain_macro};
 pub use methods::Via;
 pub use names::{Named, Namespace};
 pub use scope::Scope;
-pub use text::{is_in, tokens};
+pub use text::{is_in, tokens, words};
 pub use types::{Context, Ty};
 
 fn keep<T>(value: T) -> &'static T {

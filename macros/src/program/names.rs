@@ -22,11 +22,8 @@ pub enum Namespace {
 pub enum Named {
     Item(&'static Item),
     Module(&'static Scope),
-    /// Something in one of the [`KNOWN`] crates.
-    Foreign {
-        library: &'static str,
-        name: String,
-    },
+    /// One of the [`KNOWN`] crates, and the last name on a path into it.
+    Foreign(&'static str, String),
     /// Nothing in sight: it may be in a prelude, or come from a macro or from a known crate's glob.
     Nothing,
     Unsure,
@@ -106,6 +103,9 @@ impl Entry {
                 (Namespace::Type, "enum" | "struct" | "trait" | "type" | "union")
                 | (Namespace::Value, "const" | "fn" | "static") => Named::Item(item),
                 (Namespace::Value, "struct") if item.body.is_empty() => Named::Item(item),
+                (Namespace::Macro, "fn") if item.attributes.contains(&"proc_macro_attribute") => {
+                    Named::Unsure
+                }
                 _ => Named::Nothing,
             };
         }
@@ -121,6 +121,17 @@ impl Entry {
         self.is_resolving.set(false);
         answer.borrow_mut().insert(named).clone()
     }
+
+    /// A glob whose names cannot be listed.
+    fn is_opaque(&self) -> bool {
+        !self.is_resolving.get() && !matches!(self.resolve(Namespace::Type), Named::Module(_))
+    }
+
+    /// An import of something that is out of sight.
+    fn is_lost(&self) -> bool {
+        let namespaces = [Namespace::Type, Namespace::Value, Namespace::Macro];
+        !self.is_resolving.get() && namespaces.iter().all(|&it| self.resolve(it) == Named::Nothing)
+    }
 }
 
 impl Scope {
@@ -130,36 +141,34 @@ impl Scope {
         let mut named = Named::Unsure;
         for (index, &name) in segments.iter().enumerate() {
             let namespace = if index + 1 == segments.len() { namespace } else { Namespace::Type };
-            let above = |it: &'static Self| {
-                it.parent.map_or(Named::Unsure, |it| Named::Module(it.module()))
-            };
             named = match (named, name) {
                 (_, "crate") => Named::Module(self.crate_root()),
-                (_, "self") if index == 0 => Named::Module(self.module()),
-                (_, "super") if index == 0 => above(self.module()),
-                (Named::Module(module), "super") => above(module),
+                (Named::Module(module), "super") => module.above(),
+                (_, "super") => self.module().above(),
+                (_, "self") => Named::Module(self.module()),
                 _ if index == 0 && path[0] == "::" => self.other_crate(name, namespace),
                 _ if index == 0 => self.lexical(name, namespace),
                 // As remat does, a crate may offer the tch that it was built with.
-                (Named::Module(_), "tch") => self.other_crate(name, namespace),
-                (Named::Module(module), _) => module.member(name, namespace, &mut Vec::new()),
-                (Named::Foreign { library, .. }, _) => {
-                    Named::Foreign { library, name: name.into() }
-                }
+                (Named::Module(_) | Named::Foreign(..), "tch") => self.other_crate(name, namespace),
+                (Named::Module(module), _) => module.member(&mut Query::new(name, namespace)),
+                (Named::Foreign(library, _), _) => Named::Foreign(library, name.into()),
                 _ => return Named::Unsure,
             };
         }
         named
     }
 
+    fn above(&self) -> Named {
+        self.parent.map_or(Named::Unsure, |parent| Named::Module(parent.module()))
+    }
+
     fn lexical(&'static self, name: &str, namespace: Namespace) -> Named {
         for scope in self.outwards().filter(|scope| scope.owner.is_none()) {
-            match scope.member(name, namespace, &mut Vec::new()) {
+            let Names { globs, has_macro, .. } = scope.names();
+            match scope.member(&mut Query::new(name, namespace)) {
                 Named::Nothing if scope.is_module() => break,
-                Named::Nothing if scope.names().globs.iter().any(Entry::is_opaque) => {
-                    return Named::Unsure;
-                }
-                Named::Nothing => {}
+                Named::Nothing if !has_macro && !globs.iter().any(Entry::is_opaque) => {}
+                Named::Nothing => return Named::Unsure,
                 named => return named,
             }
         }
@@ -167,20 +176,21 @@ impl Scope {
     }
 
     fn other_crate(&'static self, name: &str, namespace: Namespace) -> Named {
-        if namespace != Namespace::Type {
-            return Named::Nothing;
-        }
         // At the root, `extern crate` names a crate for every module.
-        let renamed = self.crate_root().names().entries.get(name).into_iter().flatten();
-        for entry in renamed.filter(|entry| {
-            entry.item.head.contains(&"as") && entry.item.text.contains("extern crate")
-        }) {
+        let mut at_root = self.crate_root().names().entries.get(name).into_iter().flatten();
+        let is_extern = |it: &&Entry| matches!(it.item.head[..], ["crate", _, "as", _]);
+        if let Some(entry) = at_root.find(is_extern).filter(|it| !it.is_resolving.get()) {
             return entry.resolve(namespace);
         }
-        let own_name = if self.is_in_this_crate { self.compilation.own_name(name) } else { name };
+        let own_name = if self.is_own { self.compilation.own_name(name) } else { name };
         match KNOWN.into_iter().find(|&known| known == own_name) {
-            Some(library) => Named::Foreign { library, name: String::new() },
-            None => self.compilation.dependency(name, self).map_or(Named::Nothing, Named::Module),
+            _ if namespace != Namespace::Type => Named::Nothing,
+            Some(library) => Named::Foreign(library, String::new()),
+            None => match self.compilation.dependency(name, self) {
+                Some(root) => Named::Module(root),
+                None if own_name == "remat" => Named::Foreign("remat_macros", String::new()),
+                None => Named::Nothing,
+            },
         }
     }
 
@@ -189,60 +199,39 @@ impl Scope {
     }
 
     fn names(&'static self) -> &'static Names {
-        self.names.get_or_init(|| Names::read(self))
+        self.known.names.get_or_init(|| Names::read(self))
     }
 
-    /// `importers` are the scopes whose globs led here, each of which has to see the name.
-    fn member(
-        &'static self,
-        name: &str,
-        namespace: Namespace,
-        importers: &mut Vec<&'static Self>,
-    ) -> Named {
-        let names = self.names();
-        let is_visible = |entry: &Entry, importers: &[&'static Self]| {
-            importers.iter().all(|it| entry.item.is_visible_from(it))
-        };
-        let entries = names.entries.get(name).into_iter().flatten();
-        let mut found: Vec<_> = entries.map(|entry| (entry, entry.resolve(namespace))).collect();
+    fn member(&'static self, query: &mut Query) -> Named {
+        let Names { entries, globs, has_macro } = self.names();
+        let entries = entries.get(query.name).map_or(&[][..], Vec::as_slice);
+        let mut found: Vec<_> =
+            entries.iter().map(|it| (it, it.resolve(query.namespace))).collect();
         found.retain(|(_, named)| *named != Named::Nothing);
-        // What is declared for certain shows that an import out of sight is in another namespace.
-        if let Some(at) =
-            found.iter().position(|it| it.0.path.is_empty() && it.0.item.exists().is_some())
-        {
-            found = vec![found.swap_remove(at)];
-        }
+        // If a `cfg` may remove it, the name is sure to mean it only where nothing could stand in.
+        let is_alone = self.is_module() && globs.is_empty() && query.path.is_empty() && !has_macro;
         match &found[..] {
             [] => {}
-            [(entry, _)] if !is_visible(entry, importers) => return Named::Nothing,
-            // If a `cfg` may remove it, the name is sure to mean it only where nothing could stand in.
-            [(entry, named)]
-                if entry.item.exists().is_some()
-                    || self.is_module()
-                        && names.globs.is_empty()
-                        && importers.is_empty()
-                        && !names.has_macro =>
-            {
-                return named.clone();
-            }
+            [(entry, _)] if !query.sees(entry) => return Named::Nothing,
+            [(entry, named)] if is_alone || entry.item.exists().is_some() => return named.clone(),
             _ => return Named::Unsure,
         }
-        // An import that leads out of sight still hides the globs.
-        let is_imported = names.entries.get(name).into_iter().flatten().any(Entry::is_lost);
-        let mut answer = if is_imported { Named::Unsure } else { Named::Nothing };
-        for glob in &names.globs {
+        // A glob's names are hidden by what a macro declares, and by an import of such a thing.
+        let may_be_hidden = *has_macro && query.namespace != Namespace::Macro;
+        let mut answer =
+            if entries.iter().any(Entry::is_lost) { Named::Unsure } else { Named::Nothing };
+        query.seen.push(self);
+        for glob in globs {
             let Named::Module(module) = glob.resolve(Namespace::Type) else { continue };
-            if module == self || importers.contains(&module) || !is_visible(glob, importers) {
+            if query.seen.contains(&module) || !query.sees(glob) {
                 continue;
             }
-            importers.push(self);
-            let named = module.member(name, namespace, importers);
-            importers.pop();
+            query.path.push(self);
+            let named = module.member(query);
+            query.path.pop();
             answer = match named {
                 Named::Nothing => continue,
-                _ if glob.item.exists().is_none() => Named::Unsure,
-                // A macro that declares a function is common, and one that hides a type is not.
-                _ if names.has_macro && namespace == Namespace::Value => Named::Unsure,
+                _ if may_be_hidden || glob.item.exists().is_none() => Named::Unsure,
                 _ if answer == Named::Nothing || answer == named => named,
                 _ => Named::Unsure,
             };
@@ -251,17 +240,21 @@ impl Scope {
     }
 }
 
-impl Entry {
-    /// A glob whose names cannot be listed.
-    fn is_opaque(&self) -> bool {
-        !self.is_resolving.get() && !matches!(self.resolve(Namespace::Type), Named::Module(_))
+/// The search for one name in a scope, and in those that its globs lead to.
+struct Query<'a> {
+    name: &'a str,
+    namespace: Namespace,
+    /// The scopes whose globs led here, each of which has to see the name.
+    path: Vec<&'static Scope>,
+    seen: Vec<&'static Scope>,
+}
+
+impl<'a> Query<'a> {
+    fn new(name: &'a str, namespace: Namespace) -> Self {
+        Self { name, namespace, path: Vec::new(), seen: Vec::new() }
     }
 
-    /// An import of something that a macro declares, or that a known crate's glob brings.
-    fn is_lost(&self) -> bool {
-        let namespaces = [Namespace::Type, Namespace::Value, Namespace::Macro];
-        !self.path.is_empty()
-            && !self.is_resolving.get()
-            && namespaces.into_iter().all(|it| self.resolve(it) == Named::Nothing)
+    fn sees(&self, entry: &Entry) -> bool {
+        self.path.iter().all(|scope| entry.item.is_visible_from(scope))
     }
 }

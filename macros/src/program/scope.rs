@@ -1,8 +1,10 @@
 //! The tree of modules, blocks and impls.
 
 use std::cell::OnceCell;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::{iter, ptr};
+
+use proc_macro2::TokenStream;
 
 use super::crates::Compilation;
 use super::items::{self, Item, Text};
@@ -10,11 +12,13 @@ use super::keep;
 use super::methods::Methods;
 use super::names::Names;
 use super::text::{Source, inside, is_group, tokens};
+use crate::tokens::print;
 
 /// Something that holds items.
 pub struct Scope {
     pub compilation: &'static Compilation,
-    pub is_in_this_crate: bool,
+    /// It is in the crate that is being compiled.
+    pub is_own: bool,
     pub source: &'static Source,
     pub parent: Option<&'static Scope>,
     /// The impl or trait whose members it holds.
@@ -22,9 +26,15 @@ pub struct Scope {
     /// For a module, where the files of its modules are.
     folder: Option<PathBuf>,
     text: Text,
+    pub(super) known: Known,
+}
+
+/// What has been read from a scope so far.
+#[derive(Default)]
+pub(super) struct Known {
     items: OnceCell<Vec<Item>>,
-    pub(super) names: OnceCell<Names>,
-    pub(super) methods: OnceCell<Methods>,
+    pub names: OnceCell<Names>,
+    pub methods: OnceCell<Methods>,
 }
 
 impl PartialEq for Scope {
@@ -34,50 +44,29 @@ impl PartialEq for Scope {
 }
 
 impl Scope {
-    pub fn root(
-        compilation: &'static Compilation,
-        source: &'static Source,
-        is_in_this_crate: bool,
-    ) -> &'static Self {
-        let folder = Some(source.path.with_file_name(""));
-        let (items, names, methods) = Default::default();
-        let (parent, owner, text) = (None, None, source.text);
-        let scope = Self {
-            compilation,
-            is_in_this_crate,
-            source,
-            parent,
-            owner,
-            folder,
-            text,
-            items,
-            names,
-            methods,
-        };
-        keep(scope)
+    pub fn root(compilation: &'static Compilation, source: &'static Source, is_own: bool) -> Self {
+        let (folder, text) = (Some(source.path.with_file_name("")), source.text);
+        let (parent, owner, known) = Default::default();
+        Self { compilation, is_own, source, parent, owner, folder, text, known }
     }
 
     fn child(&'static self, source: &'static Source, text: Text) -> Self {
-        let (folder, owner, items, names, methods) = Default::default();
-        Self { source, text, parent: Some(self), folder, owner, items, names, methods, ..*self }
+        let (folder, owner, known) = Default::default();
+        Self { source, text, parent: Some(self), folder, owner, known, ..*self }
     }
 
-    /// A block that holds `tokens`, which the compiler found at `span`. With no `parent`, it is all
-    /// that is known of its crate.
-    pub fn of_tokens(
-        parent: Option<&'static Self>,
-        tokens: String,
-        span: proc_macro::Span,
-    ) -> Option<&'static Self> {
-        let source = Source::new(span.file().into(), span.line(), tokens);
-        Some(match parent {
-            Some(parent) => keep(parent.child(source, source.text)),
-            None => Self::root(Compilation::current()?, source, true),
-        })
+    /// A block that holds `tokens`, if there are any. With no `parent`, it is all of its crate.
+    pub fn of_tokens(parent: Option<&'static Self>, tokens: TokenStream) -> Option<&'static Self> {
+        let span = tokens.clone().into_iter().next()?.span().unwrap();
+        let mut text = String::new();
+        print(tokens, &mut span.line(), &mut text);
+        let source = Source::new(span.file().into(), span.line(), text);
+        let root = || Some(Self::root(Compilation::current()?, source, true));
+        parent.map(|parent| parent.child(source, source.text)).or_else(root).map(keep)
     }
 
     pub fn items(&'static self) -> &'static [Item] {
-        self.items.get_or_init(|| items::read(self, self.text))
+        self.known.items.get_or_init(|| items::read(self, self.text))
     }
 
     pub fn is_module(&self) -> bool {
@@ -129,7 +118,7 @@ impl Scope {
             group.map(|group| keep(self.child(self.source, inside(group))))
         };
         let (scope, function) = inner.map_or((self, None), |inner| inner.locate(place));
-        (scope, function.filter(|_| item.keyword != "macro"))
+        (scope, function.filter(|_| item.keyword != "macro" && !item.head.contains(&"!")))
     }
 
     fn module_of(&'static self, item: &'static Item) -> Option<Self> {
@@ -161,10 +150,7 @@ impl Scope {
             }
         };
         // Under a `cfg` that is off, a module may hold itself.
-        let real = |path: &Path| path.canonicalize().ok();
-        let is_around = |it: &Self| {
-            it.source.text == source.text && real(&it.source.path) == real(&source.path)
-        };
+        let is_around = |it: &Self| it.source.text == source.text;
         let module = Self { folder: Some(folder), ..self.child(source, source.text) };
         (!self.outwards().any(is_around)).then_some(module)
     }
@@ -182,9 +168,9 @@ impl Item {
         })
     }
 
-    /// The functions in an impl or a trait.
-    pub fn functions(&'static self) -> impl Iterator<Item = &'static Self> {
+    /// The functions or the macros in an impl or a trait.
+    pub fn members(&'static self, keyword: &str) -> impl Iterator<Item = &'static Self> {
         let members = self.contents().map(Scope::items).unwrap_or_default();
-        members.iter().filter(|member| member.keyword == "fn" && member.may_exist())
+        members.iter().filter(move |member| member.keyword == keyword && member.may_exist())
     }
 }

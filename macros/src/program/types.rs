@@ -3,7 +3,7 @@
 use super::items::{Item, Text, preamble};
 use super::names::{Named, Namespace};
 use super::scope::Scope;
-use super::text::{angled, inside, is_in, is_word, list, split, tokens};
+use super::text::{angled, inside, is_in, is_word, list, split, tokens, words};
 
 /// Types whose methods are those of their first argument. `&` is one too, and is left out of a `Ty`.
 const POINTERS: &str = "Arc Box MutexGuard Pin Rc Ref RefMut RwLockReadGuard RwLockWriteGuard";
@@ -16,7 +16,7 @@ const CONTAINERS: &str =
 pub enum Ty {
     /// A struct or an enum, with its arguments. Or an impl, whose type is out of sight.
     Declared(&'static Item, Vec<Ty>),
-    /// One of the [`POINTERS`] or [`CONTAINERS`], or a `tuple`, `slice`, `array` or `iterator`.
+    /// One of the [`POINTERS`] or [`CONTAINERS`], or a kind of type: `tuple`, `iterator` and so on.
     Known(&'static str, Vec<Ty>),
     /// A generic parameter, which may be anything.
     Parameter(Text),
@@ -31,6 +31,7 @@ impl Ty {
     }
 
     pub const TENSOR: Self = Self::Known("Tensor", Vec::new());
+    pub const CLOSURE: Self = Self::Known("closure", Vec::new());
 
     pub fn argument(&self, index: usize) -> Self {
         match self {
@@ -200,7 +201,7 @@ impl Context {
             Named::Item(item) if is_in("enum struct", item.keyword) => {
                 Ty::Declared(item, arguments)
             }
-            Named::Foreign { name, .. } => known(&name),
+            Named::Foreign(_, name) => known(&name),
             Named::Nothing if path.len() == 1 => known(path[0]),
             _ => Ty::Unknown,
         }
@@ -216,7 +217,7 @@ impl Context {
                     variables.push((name.to_string(), self.parse(ty)))
                 }
                 (pattern, _) => {
-                    let names = pattern.iter().flat_map(|token| super::text::words(token));
+                    let names = pattern.iter().flat_map(|token| words(token));
                     variables.extend(names.map(|name| (name.to_owned(), Ty::Unknown)));
                 }
             }

@@ -1,4 +1,4 @@
-//! The copy of a method raises no lint, and so needs to allow none.
+//! The attributes raise no lint, and so need to allow none.
 
 #![forbid(warnings, unused, future_incompatible, nonstandard_style, rust_2018_idioms)]
 #![forbid(dead_code, unreachable_code, unused_assignments, unused_braces, unused_imports)]

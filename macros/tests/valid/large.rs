@@ -1,4 +1,4 @@
-//! A call graph that is both deep and wide stays within the compiler's recursion limit.
+//! A call graph that is both deep and wide is searched in good time.
 
 mod facade {
     pub use remat as engine;

@@ -8,17 +8,16 @@
 
 mod adaptors;
 mod aliases;
-mod associated;
 mod fragments;
-mod inference;
 mod keys;
 mod large;
 mod lints;
-mod receivers;
+mod methods;
+mod names;
 mod shapes;
 mod silent;
 mod traps;
-mod unusual_impls;
+mod unseen;
 
 #[test]
 fn every_function_shape_keeps_its_meaning() {
@@ -33,19 +32,41 @@ fn every_key_reaches_the_runtime() {
 #[test]
 fn checking_for_overlaps_never_breaks_valid_code() {
     traps::run();
-    inference::run();
-    unusual_impls::run();
     adaptors::run();
     aliases::run();
-    associated::run();
     fragments::run();
     lints::run();
-    receivers::run();
 }
 
 #[test]
 fn only_certain_overlaps_are_compile_errors() {
     silent::run();
+}
+
+#[test]
+fn a_name_that_means_something_else_is_no_overlap() {
+    names::run();
+    assert_nothing_nested(22);
+}
+
+#[test]
+fn a_method_that_is_hidden_or_does_not_run_is_no_overlap() {
+    methods::run();
+    assert_nothing_nested(17);
+}
+
+#[test]
+fn regions_compile_where_no_file_shows_them() {
+    unseen::run();
+}
+
+/// The program itself shows that the check was right to stay silent.
+fn assert_nothing_nested(regions: usize) {
+    let log = remat::take_log();
+    let events: Vec<_> = log.split(", ").filter(|event| !event.ends_with("off")).collect();
+    let is_entry = |event: &str| event != "leave";
+    assert!(!events.windows(2).any(|pair| is_entry(pair[0]) && is_entry(pair[1])), "{log}");
+    assert_eq!(log.matches("leave").count(), regions, "{log}");
 }
 
 #[test]

@@ -65,9 +65,6 @@ struct Model<T> {
 impl<T: Module> Model<T> {
     #[checkpoint]
     fn never_overlaps(&self, xs: &Tensor) {
-        if self.fine_grained {
-            self.block.forward(xs);
-        }
         self.conditional();
         self.not_configured();
         self.excluded_under_another_name(xs);

@@ -1,4 +1,4 @@
-//! Valid Rust that a careless copy of a method would break.
+//! Valid Rust in many shapes, all of which the check reads.
 
 use std::fmt;
 use std::rc::Rc;

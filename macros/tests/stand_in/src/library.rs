@@ -1,5 +1,8 @@
 //! A model library, for calls that cross a crate boundary.
 
+mod block;
+
+pub use self::block::{Block, block, block as residual};
 use crate::tch::Tensor;
 use crate::tch::nn::Module;
 use crate::{check_overlap, checkpoint};
@@ -18,10 +21,16 @@ impl Module for Encoder {
 
 struct PrivateLayer;
 
-#[check_overlap(crate = crate)]
 impl PrivateLayer {
     #[checkpoint(crate = crate)]
     fn forward(&self, xs: &Tensor) -> Tensor {
         xs.relu()
     }
+}
+
+/// Its glob brings a region, which its own function hides.
+pub mod plain {
+    pub use super::block::*;
+
+    pub fn block() {}
 }

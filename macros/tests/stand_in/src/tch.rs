@@ -1,4 +1,4 @@
-//! The signatures of tch that `#[check_overlap]` knows about, or that the doc examples use.
+//! The signatures of tch that the overlap check knows about, or that the doc examples use.
 
 use std::ops::{Add, Neg};
 

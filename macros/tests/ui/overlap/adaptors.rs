@@ -1,10 +1,9 @@
 use remat::tch::Tensor;
 use remat::tch::nn::Module;
-use remat::{check_overlap, checkpoint};
+use remat::checkpoint;
 
 pub struct Block;
 
-#[check_overlap]
 impl Module for Block {
     #[checkpoint]
     fn forward(&self, xs: &Tensor) -> Tensor {
@@ -19,7 +18,6 @@ pub struct Model {
     pair: [Block; 2],
 }
 
-#[check_overlap]
 impl Model {
     #[checkpoint] // outer
     pub fn last(&self, xs: &Tensor) {

@@ -1,11 +1,10 @@
 use remat::tch::Tensor;
 use remat::tch::nn::Module;
-use remat::{check_overlap, checkpoint};
+use remat::checkpoint;
 
 #[derive(Default)]
 struct Block;
 
-#[check_overlap]
 impl Module for Block {
     #[checkpoint]
     fn forward(&self, xs: &Tensor) -> Tensor {
@@ -18,7 +17,6 @@ pub struct Model {
     optional: Option<Block>,
 }
 
-#[check_overlap]
 impl Model {
     #[checkpoint] // outer
     pub fn apply(&self, xs: &Tensor) -> Tensor {

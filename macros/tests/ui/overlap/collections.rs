@@ -1,11 +1,10 @@
 use remat::tch::Tensor;
 use remat::tch::nn::Module;
-use remat::{check_overlap, checkpoint};
+use remat::checkpoint;
 
 #[derive(Default)]
 pub struct Block;
 
-#[check_overlap]
 impl Module for Block {
     #[checkpoint]
     fn forward(&self, xs: &Tensor) -> Tensor {
@@ -25,7 +24,6 @@ pub struct Model {
     choice: Choice,
 }
 
-#[check_overlap]
 impl Model {
     #[checkpoint] // outer
     pub fn indexing(&self, xs: &Tensor) -> Tensor {

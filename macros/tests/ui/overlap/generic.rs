@@ -1,11 +1,10 @@
 use remat::tch::Tensor;
 use remat::tch::nn::Module;
-use remat::{check_overlap, checkpoint};
+use remat::checkpoint;
 
 #[derive(Default)]
 struct Block;
 
-#[check_overlap]
 impl Module for Block {
     #[checkpoint]
     fn forward(&self, xs: &Tensor) -> Tensor {
@@ -15,7 +14,6 @@ impl Module for Block {
 
 struct Model<Head>(Block, Head);
 
-#[check_overlap]
 impl<Head: Module> Module for Model<Head> {
     #[checkpoint] // outer
     fn forward(&self, xs: &Tensor) -> Tensor {

@@ -5,7 +5,6 @@ use remat::{check_overlap, checkpoint};
 #[derive(Default)]
 struct Block;
 
-#[check_overlap]
 impl Module for Block {
     #[checkpoint]
     fn forward(&self, xs: &Tensor) -> Tensor {

@@ -1,4 +1,4 @@
-use remat::{check_overlap, checkpoint};
+use remat::checkpoint;
 
 pub trait Layer {
     fn run(&self);
@@ -6,13 +6,11 @@ pub trait Layer {
 
 pub struct Block;
 
-#[check_overlap]
 impl Layer for Block {
     #[cfg_attr(all(), checkpoint)]
     fn run(&self) {}
 }
 
-#[check_overlap]
 impl Layer for Vec<Block> {
     #[checkpoint] // outer
     fn run(&self) {

@@ -4,7 +4,6 @@ use remat::{check_overlap, checkpoint};
 
 pub struct Block;
 
-#[check_overlap]
 impl Module for Block {
     #[checkpoint]
     fn forward(&self, xs: &Tensor) -> Tensor {

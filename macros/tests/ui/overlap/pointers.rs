@@ -4,12 +4,11 @@ use std::sync::{Arc, Mutex};
 
 use remat::tch::Tensor;
 use remat::tch::nn::Module;
-use remat::{check_overlap, checkpoint};
+use remat::checkpoint;
 
 #[derive(Default)]
 struct Block;
 
-#[check_overlap]
 impl Module for Block {
     #[checkpoint]
     fn forward(&self, xs: &Tensor) -> Tensor {
@@ -23,7 +22,6 @@ pub struct Model {
     locked: Arc<Mutex<Block>>,
 }
 
-#[check_overlap]
 impl Model {
     #[checkpoint] // outer
     pub fn boxed(&self, xs: &Tensor) -> Tensor {

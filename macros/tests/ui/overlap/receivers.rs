@@ -4,7 +4,6 @@ use remat::{check_overlap, checkpoint};
 
 pub struct Block;
 
-#[check_overlap]
 impl Module for Block {
     #[checkpoint]
     fn forward(&self, xs: &Tensor) -> Tensor {
@@ -32,7 +31,6 @@ pub struct Model {
 
 static SHARED: (Block,) = (Block,);
 
-#[check_overlap]
 impl Model {
     #[checkpoint] // outer
     pub fn chosen(&self, xs: &Tensor) {

@@ -1,10 +1,9 @@
 use remat::tch::Tensor;
 use remat::tch::nn::Module;
-use remat::{check_overlap, checkpoint};
+use remat::checkpoint;
 
 pub struct Block;
 
-#[check_overlap]
 impl Module for Block {
     #[checkpoint]
     fn forward(&self, xs: &Tensor) -> Tensor {
@@ -23,7 +22,6 @@ impl Norm {
     const N: usize = 1;
 }
 
-#[check_overlap]
 impl Module for Norm {
     #[checkpoint] // outer
     fn forward(&self, xs: &Tensor) -> Tensor {
@@ -32,7 +30,6 @@ impl Module for Norm {
     }
 }
 
-#[check_overlap]
 impl Layer for Norm {
     #[checkpoint] // outer
     fn run(&self, xs: &Tensor) -> Tensor {
@@ -48,7 +45,6 @@ pub enum Either {
     C { block: Block },
 }
 
-#[check_overlap]
 impl Module for Either {
     #[checkpoint] // outer
     fn forward(&self, xs: &Tensor) -> Tensor {
@@ -59,7 +55,6 @@ impl Module for Either {
     }
 }
 
-#[check_overlap]
 impl Layer for Either {
     #[checkpoint] // outer
     fn run(&self, xs: &Tensor) -> Tensor {
@@ -79,7 +74,6 @@ impl Tree {
     }
 }
 
-#[check_overlap]
 impl Layer for Tree {
     #[checkpoint] // outer
     fn run(&self, xs: &Tensor) -> Tensor {

@@ -1,8 +1,7 @@
-use remat::{check_overlap, checkpoint, region, swap};
+use remat::{checkpoint, region, swap};
 
 pub struct Model;
 
-#[check_overlap]
 impl Model {
     #[checkpoint]
     pub fn checkpoint(&self) {}

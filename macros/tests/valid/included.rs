@@ -1,0 +1,4 @@
+#[remat::checkpoint]
+fn included() {
+    plain();
+}

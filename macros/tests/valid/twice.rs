@@ -1,0 +1,4 @@
+#[remat::checkpoint]
+pub fn twice() {
+    super::plain();
+}
