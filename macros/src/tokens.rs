@@ -25,8 +25,13 @@ pub fn mentions(tokens: impl ToTokens, words: &[impl AsRef<str>]) -> bool {
 /// Prints `tokens` on the lines that they have in their file, where `text` has come to `line`.
 pub fn print(tokens: TokenStream, line: &mut usize, text: &mut String) {
     for token in tokens {
-        let own_line = token.span().unwrap().line().max(*line);
-        text.push_str(&"\n".repeat(own_line - mem::replace(line, own_line)));
+        // Messages name the lines of these. Another token may be a macro's argument, from elsewhere.
+        if matches!(&token, TokenTree::Punct(it) if it.as_char() == '#')
+            || matches!(&token, TokenTree::Ident(word) if word == "fn")
+        {
+            let own_line = token.span().unwrap().line().max(*line);
+            text.push_str(&"\n".repeat(own_line - mem::replace(line, own_line)));
+        }
         match protect_token(&token) {
             TokenTree::Group(group) => {
                 let empty = Group::new(group.delimiter(), TokenStream::new()).to_string();

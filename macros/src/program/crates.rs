@@ -54,12 +54,12 @@ impl Compilation {
 
     /// Whether a `cfg` option, such as `feature="cuda"`, is set.
     pub fn is_set(&self, option: &str, in_this_crate: bool) -> Option<bool> {
-        let is_native = self.values("--target").next().is_none();
+        let is_linux = self.values("--target").next().unwrap_or(env::consts::OS).contains("linux");
         let is_given = || self.values("--cfg").any(|given| given == option);
         match option {
             "true" | "false" => Some(option == "true"),
-            "unix" if is_native => Some(cfg!(unix)),
-            "windows" if is_native => Some(cfg!(windows)),
+            "unix" | "windows" if is_linux => Some(option == "unix"),
+            _ if is_linux && option.starts_with("target_os=") => Some(option.contains("linux")),
             "test" if !in_this_crate => Some(false),
             _ if !in_this_crate => None,
             "test" => Some(is_given() || self.arguments.iter().any(|it| it == "--test")),

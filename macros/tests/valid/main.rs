@@ -46,7 +46,7 @@ fn only_certain_overlaps_are_compile_errors() {
 #[test]
 fn a_name_that_means_something_else_is_no_overlap() {
     names::run();
-    assert_nothing_nested(22);
+    assert_nothing_nested(21);
 }
 
 #[test]
