@@ -21,7 +21,8 @@ use crate::kind::Kind;
 
 /// Drops what autograd would save in this function, and recomputes it in backward.
 ///
-/// The body runs exactly once: backward replays the operators that it issued. Every key is optional.
+/// The body runs exactly once: backward replays the operators that it issued. Calling a checkpoint
+/// or a swap from it is a compile error, unless it has `allow_nested`. Every key is optional.
 ///
 /// | Key | Meaning |
 /// |---|---|
@@ -60,7 +61,7 @@ pub fn checkpoint(args: TokenStream, item: TokenStream) -> TokenStream {
 
 /// Moves what autograd saves in this function off the device, until backward needs it.
 ///
-/// Every key is optional.
+/// Calling a swap from it is a compile error, unless it has `allow_nested`. Every key is optional.
 ///
 /// | Key | Meaning |
 /// |---|---|
@@ -154,14 +155,12 @@ pub fn region(args: TokenStream, item: TokenStream) -> TokenStream {
     expand::region(Kind::Region, args.into(), item.into()).into()
 }
 
-/// Makes it a compile error for a region in this impl block to call one that it overlaps.
+/// Extends the check for overlapping regions to the plain methods of this impl block.
 ///
-/// A checkpoint overlaps a checkpoint or a swap inside it, and a swap overlaps a swap, unless an
-/// `#[exclude]` lies between them or the outer one has `allow_nested`.
-///
-/// Calls are followed through fields, collections, pointers, helper methods and `x.apply(&self.f)`,
-/// across modules and crates, as far as every impl on the way has this attribute. What it cannot
-/// decide is left to the check at run time. It adds no code to the program.
+/// A region that calls one that it overlaps is a compile error without this. With it, the check also
+/// follows calls through the methods here that are not regions, from any module or crate. In code
+/// that a macro generates, it also checks the regions here, which cannot check themselves. It adds
+/// no code to the program.
 ///
 /// | Key | Meaning |
 /// |---|---|
@@ -172,7 +171,7 @@ pub fn region(args: TokenStream, item: TokenStream) -> TokenStream {
 /// This fails with `overlapping regions`, until the outer attribute is `#[checkpoint(allow_nested)]`
 /// or one of the two is removed:
 ///
-/// ```compile_fail,E0080
+/// ```compile_fail
 /// use remat::tch::{Tensor, nn};
 ///
 /// struct Model {
@@ -183,6 +182,10 @@ pub fn region(args: TokenStream, item: TokenStream) -> TokenStream {
 /// impl Model {
 ///     #[remat::checkpoint]
 ///     fn forward(&self, xs: &Tensor) -> Tensor {
+///         self.both(xs)
+///     }
+///
+///     fn both(&self, xs: &Tensor) -> Tensor {
 ///         self.layer(1, &self.layer(0, xs))
 ///     }
 ///

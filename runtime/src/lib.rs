@@ -36,7 +36,7 @@
 //! | split one large tensor, such as the logits | [`checkpoint_chunks`], [`LinearCrossEntropy`] |
 //! | shield part of a region | [`exclude`] |
 //! | let a file decide | [`region`] and [`Policy`] |
-//! | reject overlapping regions when compiling | [`check_overlap`] |
+//! | look for overlaps through helper methods | [`check_overlap`] |
 //! | see where memory went | [`profile`], with [`name_weights`] |
 
 // The guide's internals say what each module may know of the others.

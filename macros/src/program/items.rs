@@ -169,6 +169,10 @@ impl Item {
         }
     }
 
+    pub fn is_for_reference(&self) -> bool {
+        self.trait_and_type().1.starts_with(&["&"])
+    }
+
     /// The tokens between a function's parentheses.
     pub fn parameters(&self) -> Vec<Text> {
         tokens(self.declaration().first().map_or("", |it| inside(it)))

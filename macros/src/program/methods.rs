@@ -83,10 +83,12 @@ impl Method {
     }
 
     /// An inherent method comes before a trait's, if it is there whatever the type's arguments and
-    /// the `cfg`, and the other does not take `self` in a way that fits sooner.
+    /// the `cfg`, and the other is for the same type and takes `self` in the same way.
     fn hides(&self, other: &Self) -> bool {
         self.function.exists().and(self.block.exists()).is_some()
             && split(&self.block.head, ">").0 == self.block.head
+            && key(&other.ty) == key(&self.ty)
+            && !other.block.is_for_reference()
             && self.function.receiver() == other.function.receiver()
     }
 }
@@ -158,11 +160,12 @@ impl Scope {
         let in_doubt = |word| places.iter().any(|it| it.methods().in_doubt.contains(word));
         let is_hidden = method.of_trait.is_some()
             && !matches!(via, Via::Trait(_))
-            && (in_doubt(name) && in_doubt(declaration.name)
+            && (declaration.keyword == "impl"
+                || in_doubt(name) && in_doubt(declaration.name)
                 || *via == Via::Dot && self.has_own_deref(ty));
         // A blanket impl has bounds, and one on a reference is not told from one on its target.
         let is_blanket = key(method.ty.without_pointers()) != *declaration;
-        if is_hidden || is_blanket || method.block.trait_and_type().1.starts_with(&["&"]) {
+        if is_hidden || is_blanket || method.block.is_for_reference() {
             return None;
         }
         let mut context = Context::of(method.function);

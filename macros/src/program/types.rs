@@ -212,6 +212,8 @@ impl Context {
         let mut variables = Vec::new();
         for parameter in list(&function.parameters()) {
             match split(parameter, ":") {
+                // Behind two references, a blanket impl out of sight may come first.
+                ([.., "self"], _) if function.owner().is_some_and(Item::is_for_reference) => {}
                 ([.., "self"], []) => variables.push(("self".into(), self.parse(&["Self"]))),
                 ([name] | ["mut", name], ty) if is_word(name) => {
                     variables.push((name.to_string(), self.parse(ty)))

@@ -118,6 +118,36 @@ impl<T> Layer for Stage<T> {
     fn run(&self) {}
 }
 
+/// This comes first for a reference to a reference.
+impl Layer for &Referred {
+    fn run(&self) {}
+}
+
+struct Referred;
+
+impl Referred {
+    #[checkpoint]
+    fn run(&self) {}
+}
+
+trait Text {
+    fn as_str(&self) -> &str;
+    fn width(&self) -> usize;
+}
+
+/// `String` has an `as_str` of its own.
+impl Text for String {
+    #[checkpoint]
+    fn as_str(&self) -> &str {
+        self
+    }
+
+    #[checkpoint]
+    fn width(&self) -> usize {
+        self.as_str().len()
+    }
+}
+
 #[checkpoint]
 fn other_methods(shared: &Rc<Block>, stage: &Stage<u16>) {
     other::Block.run();
@@ -127,6 +157,7 @@ fn other_methods(shared: &Rc<Block>, stage: &Stage<u16>) {
     HiddenByMacro.run();
     Mutable.run();
     stage.run();
+    [&Referred].iter().for_each(|referred| referred.run());
     drop(shared.clone());
     let erased: &dyn Layer = &Mutable;
     erased.run();
@@ -189,6 +220,8 @@ pub fn run() {
     frozen_by_a_helper(&[]);
 
     Block.clone();
+    Referred.run();
+    assert_eq!(String::new().width(), Text::as_str(&String::new()).len());
     other::Private.call_it();
     other::OutOfScope::run(&Wrapper(Plain));
     Layer::run(&Hidden);

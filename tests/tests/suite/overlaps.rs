@@ -1,8 +1,8 @@
-//! Overlaps that `#[check_overlap]` cannot see, which are found at run time.
+//! Overlaps that the check at compile time cannot see, which are found at run time.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use remat::{Policy, Region, Report, check_overlap, checkpoint};
+use remat::{Policy, Region, Report, checkpoint};
 use remat_tests::oracle::swap_everything;
 use remat_tests::target::take_turn;
 use tch::Tensor;
@@ -15,7 +15,6 @@ use crate::side_effects::layer;
 #[derive(Debug)]
 struct Block;
 
-#[check_overlap]
 impl Module for Block {
     #[checkpoint]
     fn forward(&self, x: &Tensor) -> Tensor {
@@ -33,7 +32,6 @@ impl Unannotated {
 
 struct Model<T>(T);
 
-#[check_overlap]
 impl<T: Module> Model<T> {
     #[checkpoint]
     fn through_an_intermediate(&self, x: &Tensor) -> Tensor {
@@ -66,7 +64,7 @@ impl<T: Module> Model<T> {
         call!()
     }
 
-    #[checkpoint]
+    #[checkpoint(when = x.dim() > 0)]
     fn through_a_branch(&self, x: &Tensor) -> Tensor {
         if x.dim() > 0 { Block.forward(x) } else { x.sin() }
     }
