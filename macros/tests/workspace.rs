@@ -52,7 +52,7 @@ fn overlaps_are_found_across_files_features_and_crates() {
         write(&format!("{name}/Cargo.toml"), &manifest);
     }
     FILES.iter().for_each(|(path, text)| write(path, text));
-    write("Cargo.toml", "workspace = { members = ['app'], exclude = ['layers'], resolver = '2' }");
+    write("Cargo.toml", "workspace = { members = ['app'], resolver = '2' }");
     // The same versions as this build, which are therefore available offline.
     fs::copy(macros.join("../Cargo.lock"), workspace.join("Cargo.lock")).unwrap();
 

@@ -97,14 +97,16 @@ impl Attributes {
             }
             return;
         }
+        let has = |key| arguments.split(|&it| it == ",").any(|entry| entry.first() == Some(&key));
         let name = match scope.resolve(path, Namespace::Macro) {
             _ if !is_certain => String::new(),
             Named::Foreign("remat_macros", name) => name,
             // As after `#[macro_use] extern crate remat`, or where the imports are out of sight.
             Named::Nothing if path.len() == 1 => spelled.to_owned(),
+            // A dependency may have its own name for remat, and then has to give it in this key.
+            Named::Unsure if has("crate") => spelled.to_owned(),
             _ => String::new(),
         };
-        let has = |key| arguments.split(|&it| it == ",").any(|entry| entry.first() == Some(&key));
         match Kind::ALL.into_iter().find(|kind| kind.name() == name) {
             Some(kind) => {
                 let (has_condition, allows_nested) =

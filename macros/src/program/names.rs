@@ -188,7 +188,7 @@ impl Scope {
             Some(library) => Named::Foreign(library, String::new()),
             None => match self.compilation.dependency(name, self) {
                 Some(root) => Named::Module(root),
-                None if own_name == "remat" => Named::Foreign("remat_macros", String::new()),
+                None if name == "remat" => Named::Foreign("remat_macros", String::new()),
                 None => Named::Nothing,
             },
         }

@@ -157,7 +157,8 @@ fn other_methods(shared: &Rc<Block>, stage: &Stage<u16>) {
     HiddenByMacro.run();
     Mutable.run();
     stage.run();
-    [&Referred].iter().for_each(|referred| referred.run());
+    let referred = &&Referred;
+    referred.run();
     drop(shared.clone());
     let erased: &dyn Layer = &Mutable;
     erased.run();

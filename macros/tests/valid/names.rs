@@ -41,7 +41,7 @@ fn parameter_in_a_pattern((inner, _): (fn(), u8)) {
 
 #[checkpoint]
 fn variables() {
-    for inner in [plain] {
+    for inner in [plain, plain] {
         inner();
     }
     if let Some(inner) = [plain].first() {
@@ -51,7 +51,7 @@ fn variables() {
         [inner, ..] if size_of_val(inner) == 0 => inner(),
         _ => {}
     }
-    [plain].iter().for_each(|inner| inner());
+    let [()] = [plain].map(|inner| inner());
     let r#inner = || ();
     inner();
 }
