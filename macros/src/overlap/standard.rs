@@ -92,6 +92,7 @@ pub fn output(receiver: &Ty, method: &str, first: &Ty) -> Ty {
         "iterator" | "range" => match method {
             "enumerate" => iterator(pair(Ty::Unknown, held())),
             "zip" => iterator(pair(held(), item(first))),
+            "collect" => Ty::of("Vec", held()),
             "flatten" => iterator(item(&held())),
             _ if is(IDLE) => iterator(held()),
             _ if is("last next next_back nth peek") => option(held()),

@@ -124,10 +124,10 @@ fn introduction(tokens: &[Text]) -> (Text, Text, &[Text]) {
     }
 }
 
-/// Whether a macro of this name takes expressions, and declares nothing.
+/// Whether a macro of this name is known to declare no function, type or variable.
 pub fn is_plain_macro(name: &str) -> bool {
     const PLAIN: &str = "anyhow bail dbg debug ensure eprint eprintln error event format info log \
-        panic print println todo trace unimplemented unreachable vec warn write writeln";
+        panic print println thread_local todo trace unimplemented unreachable vec warn write writeln";
     is_in(PLAIN, name) || name.trim_start_matches("debug_").starts_with("assert")
 }
 

@@ -65,7 +65,8 @@ fn assert_nothing_nested(regions: usize) {
     let log = remat::take_log();
     let events: Vec<_> = log.split(", ").filter(|event| !event.ends_with("off")).collect();
     let is_entry = |event: &str| event != "leave";
-    assert!(!events.windows(2).any(|pair| is_entry(pair[0]) && is_entry(pair[1])), "{log}");
+    let nested = events.windows(2).find(|pair| is_entry(pair[0]) && is_entry(pair[1]));
+    assert_eq!(nested, None);
     assert_eq!(log.matches("leave").count(), regions, "{log}");
 }
 
