@@ -7,7 +7,7 @@ use syn::{BinOp, Block, Expr, Macro, Token, UnOp};
 use super::body::{Value, Walk};
 use super::patterns::member;
 use super::standard::{element, item};
-use crate::program::Ty;
+use crate::program::{Ty, is_in};
 use crate::tokens::mentions;
 
 /// How deep to go into an expression, which keeps the walk within the stack.
@@ -114,6 +114,9 @@ impl Walk {
             Expr::Macro(call) if macro_name(&call.mac) == "vec" => {
                 let elements = call.mac.parse_body_with(Punctuated::parse_terminated);
                 self.list("Vec", &elements.unwrap_or_default())
+            }
+            Expr::Macro(call) if is_in("panic todo unreachable", &macro_name(&call.mac)) => {
+                Ty::Open
             }
             Expr::Struct(literal) => {
                 for field in &literal.fields {

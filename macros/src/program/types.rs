@@ -1,5 +1,6 @@
 //! Types, as far as declarations spell them out.
 
+use super::crates::only;
 use super::items::{Item, Text, preamble};
 use super::names::{Named, Namespace};
 use super::scope::Scope;
@@ -91,22 +92,23 @@ impl Ty {
         };
         let body = tokens(inside(item.body));
         let fields = match (item.keyword, item.declaration()) {
-            ("enum", _) => list(&body).into_iter().find_map(|it| match preamble(it).2 {
-                [name, fields, ..] if Some(*name) == variant => Some(tokens(inside(fields))),
-                _ => None,
-            }),
+            ("enum", _) => {
+                let variants = list(&body).into_iter().map(|it| preamble(it).2);
+                let named = only(variants.filter(|it| it.first().copied() == variant));
+                named.and_then(|it| it.get(1)).map(|fields| tokens(inside(fields)))
+            }
             ("struct", [fields]) => Some(tokens(inside(fields))),
             ("struct", _) => Some(body),
             _ => None,
         };
         let fields = fields.unwrap_or_default();
         let fields: Vec<_> = list(&fields).into_iter().map(preamble).collect();
-        let mut named = fields.iter().filter_map(|field| field.2.strip_prefix(&[name, ":"]));
+        let named = fields.iter().filter_map(|field| field.2.strip_prefix(&[name, ":"]));
         let ty = match index {
             // A `cfg` may remove a field, and so change the numbers, or choose between two of a name.
             Some(_) if fields.iter().any(|it| it.0.concat().contains("cfg")) => None,
             Some(index) => fields.get(index).map(|field| field.2),
-            None => named.next().filter(|_| named.next().is_none()),
+            None => only(named),
         };
         let mut context = Context::of_type(item, arguments);
         context.parameters.push(("Self", self.without_pointers().clone()));

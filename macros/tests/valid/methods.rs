@@ -148,6 +148,13 @@ impl Text for String {
     }
 }
 
+enum Configured {
+    #[cfg(not(test))]
+    Layer(Block),
+    #[cfg(test)]
+    Layer(Plain),
+}
+
 #[checkpoint]
 fn other_methods(shared: &Rc<Block>, stage: &Stage<u16>) {
     other::Block.run();
@@ -157,6 +164,8 @@ fn other_methods(shared: &Rc<Block>, stage: &Stage<u16>) {
     HiddenByMacro.run();
     Mutable.run();
     stage.run();
+    let Configured::Layer(layer): Configured = Configured::Layer(Plain);
+    layer.run();
     let referred = &&Referred;
     referred.run();
     drop(shared.clone());

@@ -56,10 +56,11 @@ impl Model {
 
     #[checkpoint] // outer
     pub fn variant(&self, xs: &Tensor) -> Tensor {
-        match &self.choice {
-            Choice::Block(block) => block.forward(xs),
-            Choice::Skip => xs.relu(),
-        }
+        let block = match &self.choice {
+            Choice::Block(block) => block,
+            Choice::Skip => unreachable!(),
+        };
+        block.forward(xs)
     }
 
     #[checkpoint] // outer
