@@ -8,8 +8,8 @@ use crate::errors::{Errors, error};
 use crate::kind::Kind;
 use crate::tokens::find_word;
 
-/// A function, as the user's own tokens. The body is never printed from a syntax tree, so a syntax error in it, or
-/// syntax newer than this crate, is left to the compiler.
+/// A function, as the user's own tokens. The body is never printed from a syntax tree, so a syntax
+/// error in it, or syntax newer than this crate, is left to the compiler.
 pub struct Function {
     /// Attributes, visibility and signature.
     pub head: TokenStream,

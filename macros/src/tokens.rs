@@ -25,7 +25,8 @@ pub fn mentions(tokens: impl ToTokens, words: &[impl AsRef<str>]) -> bool {
 /// Prints `tokens` on the lines that they have in their file, where `text` has come to `line`.
 pub fn print(tokens: TokenStream, line: &mut usize, text: &mut String) {
     for token in tokens {
-        // Messages name the lines of these. Another token may be a macro's argument, from elsewhere.
+        // Messages name the lines of these. Another token may be a macro's argument, from
+        // elsewhere.
         if matches!(&token, TokenTree::Punct(it) if it.as_char() == '#')
             || matches!(&token, TokenTree::Ident(word) if word == "fn")
         {

@@ -132,7 +132,8 @@ impl Compilation {
         let text = fs::read_to_string(makefile).ok()?;
         let files = text.lines().next()?.split_once(": ")?.1.replace("\\ ", "\0");
         let root = PathBuf::from(files.split(' ').next()?.replace('\0', " "));
-        // Cargo gives relative paths to the crates in the workspace, and runs only those from there.
+        // Cargo gives relative paths to the crates in the workspace, and runs only those from
+        // there.
         (root.is_absolute() || self.root.as_ref()?.is_relative()).then_some(root)
     }
 
@@ -142,7 +143,8 @@ impl Compilation {
         *self.crates.borrow_mut().entry(root.to_owned()).or_insert_with(read)
     }
 
-    /// The innermost scope around `span`, and the function whose name is there, if it is plain code.
+    /// The innermost scope around `span`, and the function whose name is there, if it is plain
+    /// code.
     pub fn locate(
         &'static self,
         span: proc_macro::Span,

@@ -17,7 +17,8 @@ pub struct Item {
     pub attributes: Vec<Text>,
     /// Empty, `pub`, or what is in the brackets after that.
     visibility: Text,
-    /// `fn`, `impl` and so on. It is `macro` for a macro's call or definition, and empty for a statement.
+    /// `fn`, `impl` and so on. It is `macro` for a macro's call or definition, and empty for a
+    /// statement.
     pub keyword: Text,
     /// Empty if it has none.
     pub name: Text,

@@ -156,7 +156,8 @@ impl Scope {
             _ => only(found.iter().filter(|it| it.of_trait.is_none()))
                 .filter(|inherent| found.iter().all(|other| inherent.hides(other)))?,
         };
-        // A method out of sight may come first, and so may a target's, if the trait is not in scope.
+        // A method out of sight may come first, and so may a target's, if the trait is not in
+        // scope.
         let in_doubt = |word| places.iter().any(|it| it.methods().in_doubt.contains(word));
         let is_hidden = method.of_trait.is_some()
             && !matches!(via, Via::Trait(_))

@@ -1,8 +1,8 @@
 //! The program that is being compiled, as its source files show it.
 //!
 //! A macro is given one item, and the compiler answers no questions about the rest. So this reads
-//! the files, each once and no deeper than it must. It keeps text, since the compiler's tokens do not
-//! outlive an expansion, and never frees it, since the process compiles one crate and ends.
+//! the files, each once and no deeper than it must. It keeps text, since the compiler's tokens do
+//! not outlive an expansion, and never frees it, since the process compiles one crate and ends.
 //!
 //! Every question here has the answer "not sure", and gives it on any doubt.
 

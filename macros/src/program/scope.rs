@@ -102,8 +102,8 @@ impl Scope {
             .collect()
     }
 
-    /// The innermost scope around the start of `place`, and the function whose name is there, unless
-    /// a macro may yet rewrite it.
+    /// The innermost scope around the start of `place`, and the function whose name is there,
+    /// unless a macro may yet rewrite it.
     pub fn locate(&'static self, place: Text) -> (&'static Self, Option<&'static Item>) {
         let holds = |text: &str| text.as_bytes().as_ptr_range().contains(&place.as_ptr());
         let before = self.items().partition_point(|item| item.text.as_ptr() <= place.as_ptr());

@@ -6,7 +6,8 @@ use super::names::{Named, Namespace};
 use super::scope::Scope;
 use super::text::{angled, inside, is_in, is_word, list, split, tokens, words};
 
-/// Types whose methods are those of their first argument. `&` is one too, and is left out of a `Ty`.
+/// Types whose methods are those of their first argument. `&` is one too, and is left out of a
+/// `Ty`.
 const POINTERS: &str = "Arc Box MutexGuard Pin Rc Ref RefMut RwLockReadGuard RwLockWriteGuard";
 
 /// The other types of the standard library and of tch that a call can be followed through.
@@ -105,7 +106,8 @@ impl Ty {
         let fields: Vec<_> = list(&fields).into_iter().map(preamble).collect();
         let named = fields.iter().filter_map(|field| field.2.strip_prefix(&[name, ":"]));
         let ty = match index {
-            // A `cfg` may remove a field, and so change the numbers, or choose between two of a name.
+            // A `cfg` may remove a field, and so change the numbers, or choose between two of a
+            // name.
             Some(_) if fields.iter().any(|it| it.0.concat().contains("cfg")) => None,
             Some(index) => fields.get(index).map(|field| field.2),
             None => only(named),
