@@ -9,16 +9,19 @@ use crate::errors::Errors;
 use crate::fragments::protect_token;
 use crate::item::Function;
 use crate::kind::Kind;
+use crate::overlap;
 use crate::tokens::mentions;
 
 /// The item is emitted whatever the errors, so that editors and the rest of the crate still see it.
 pub fn region(kind: Kind, args: TokenStream, item: TokenStream) -> TokenStream {
     let mut errors = Errors::default();
     let args = Args::of_region(kind, args, &mut errors);
-    let Some(Function { head, output, body }) = Function::parse(kind, item.clone(), &mut errors)
+    let Some(Function { head, name, output, body }) =
+        Function::parse(kind, item.clone(), &mut errors)
     else {
         return quote!(#errors #item);
     };
+    errors.extend(overlap::check(&name, &body));
     let body = prepend(&enter(kind, &args), &body, &output);
     quote!(#errors #head #body)
 }
@@ -44,12 +47,12 @@ fn enter(kind: Kind, args: &Args) -> TokenStream {
     quote! {
         let #guard = #krate::__private::Site::enter(
             {
-                fn __remat_item() {}
+                enum __RematItem {}
                 static #site: #krate::__private::Site =
                     #krate::__private::Site::new(#krate::__private::Keys {
                         mode: #krate::__private::Mode::#mode,
                         name: #name,
-                        item_path: || ::core::any::type_name_of_val(&__remat_item),
+                        item_path: ::core::any::type_name::<__RematItem>,
                         module_path: ::core::module_path!(),
                         file: ::core::file!(),
                         line: ::core::line!(),
@@ -79,7 +82,7 @@ fn option(value: Option<impl ToTokens>) -> TokenStream {
 ///
 /// A match arm does that with no lint to allow. But it hides an `impl Trait` result from type
 /// inference, which a returned closure needs, so such a body goes in a `return` statement.
-pub fn prepend(statement: &TokenStream, body: &Group, output: &ReturnType) -> Group {
+fn prepend(statement: &TokenStream, body: &Group, output: &ReturnType) -> Group {
     let tokens: Vec<_> = body.stream().into_iter().collect();
     let (inner_attributes, statements) = tokens.split_at(inner_attributes_len(&tokens));
     let braces = |stream| {

@@ -36,7 +36,7 @@
 //! | split one large tensor, such as the logits | [`checkpoint_chunks`], [`LinearCrossEntropy`] |
 //! | shield part of a region | [`exclude`] |
 //! | let a file decide | [`region`] and [`Policy`] |
-//! | reject overlapping regions when compiling | [`check_overlap`] |
+//! | look for overlaps through helper methods | [`check_overlap`] |
 //! | see where memory went | [`profile`], with [`name_weights`] |
 
 // The guide's internals say what each module may know of the others.
@@ -89,6 +89,6 @@ pub use crate::wrap::{Wrap, WrapT};
 /// What the macros expand to. It may change in any release.
 #[doc(hidden)]
 pub mod __private {
-    pub use crate::attribute::{Keys, Site, overlap};
+    pub use crate::attribute::{Keys, Site};
     pub use crate::spec::Mode;
 }
