@@ -78,7 +78,7 @@ impl Search<'_> {
         let (budget, most) = (self.limits.most(), cuts.most_bytes());
         let room = budget.saturating_sub(plain_peak.saturating_sub(most));
         let swaps_of =
-            |this: &Self, held: &[_]| swaps.then(|| this.swaps(held)).unwrap_or_default();
+            |this: &Self, held: &[_]| if swaps { this.swaps(held) } else { Default::default() };
         let (_, swapped) = swaps_of(self, &cuts.hold(room.saturating_add(budget / 4)));
         let mut rank_of = |bytes: u64| {
             let held = cuts.hold(bytes);

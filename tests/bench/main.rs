@@ -31,7 +31,7 @@ struct Options {
     #[arg(long)]
     check: bool,
     /// Only these, separated by commas: models, workloads, networks, ways, or the tables
-    /// card, blocks, planning, auto, lengths, recording, idle, scaling and profile.
+    /// card, blocks, planning, auto, lengths, unused, recording, idle, scaling and profile.
     #[arg(long, value_delimiter = ',')]
     only: Vec<String>,
     /// Run card, models and model-budgets at a small size. That tries their code, even on a CPU,

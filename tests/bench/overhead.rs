@@ -5,6 +5,7 @@ use std::cell::Cell;
 use std::hint::black_box;
 
 use remat::{Policy, Region, Report, checkpoint};
+use remat_tests::allocators::with_default_allocator;
 use remat_tests::target::{FLOAT, Target};
 use remat_tests::workloads::{TINY, Workload};
 use tch::{Kind, Tensor};
@@ -45,6 +46,10 @@ static ALLOCATOR: Counting = Counting;
 fn empty(is_on: bool) {}
 
 pub fn run(options: &Options) {
+    // Nothing else here may have run a region yet.
+    if options.wants("unused") {
+        unused(options.seconds / 10.0);
+    }
     if options.wants("recording") {
         recording(options.seconds / 10.0);
     }
@@ -67,6 +72,20 @@ fn chain(operators: usize, operator: Operator) -> Tensor {
 fn medians(mut steps: Vec<Timed>, total_seconds: f64) -> Vec<f64> {
     let samples = in_turns(&mut steps, total_seconds).expect("these steps cannot fail");
     samples.iter().map(|samples| samples.median()).collect()
+}
+
+/// All that remat does before its first region or profile is to count the CPU's tensors.
+fn unused(total_seconds: f64) {
+    const OPERATORS: usize = 100;
+    let step = || Ok(seconds(Target::Cpu, || drop(chain(OPERATORS, |x| x + x))));
+    let without = || Box::new(move || with_default_allocator(step)) as Timed;
+    let times = medians(vec![without(), without(), Box::new(step)], total_seconds);
+    let ways = ["without remat", "the same again", "with remat linked"];
+    let rows = ways
+        .iter()
+        .zip(times)
+        .map(|(way, time)| [way.to_string(), format!("{:.3}", time * 1e6 / OPERATORS as f64)]);
+    print_table("`x + x` in a program that runs no region", ["", "µs"], rows.collect());
 }
 
 fn recording(total_seconds: f64) {

@@ -48,6 +48,11 @@ void native_own_allocator_set() {
   c10::SetCPUAllocator(&own);
 }
 
+void native_default_allocator_set() {
+  own.replaced = c10::GetCPUAllocator();
+  c10::SetCPUAllocator(c10::GetDefaultCPUAllocator());
+}
+
 void native_own_allocator_unset() { c10::SetCPUAllocator(own.replaced); }
 uint64_t native_own_allocator_calls() { return own.calls; }
 

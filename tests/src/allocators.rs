@@ -6,6 +6,7 @@ use crate::native::{Status, output};
 
 unsafe extern "C" {
     safe fn native_own_allocator_set();
+    safe fn native_default_allocator_set();
     safe fn native_own_allocator_unset();
     safe fn native_own_allocator_calls() -> u64;
     fn native_raw_allocate(bytes: usize, result: *mut *mut c_void) -> Status;
@@ -28,6 +29,14 @@ pub fn with_own_allocator(body: impl FnOnce()) -> u64 {
     body();
     native_own_allocator_unset();
     native_own_allocator_calls() - before
+}
+
+/// Runs `body` with libtorch's own allocator, as in a program that does not link remat.
+pub fn with_default_allocator<R>(body: impl FnOnce() -> R) -> R {
+    native_default_allocator_set();
+    let result = body();
+    native_own_allocator_unset();
+    result
 }
 
 /// Memory as oneDNN takes it: a bare pointer, freed by whichever allocator is current by then.

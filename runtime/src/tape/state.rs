@@ -29,7 +29,7 @@ pub(crate) fn tape_of(watcher: &Watcher) -> Option<Arc<Tape>> {
 
 /// The tapes that have a budget: those that a thread has made, or with `None` all.
 pub(crate) fn with_budgets(thread: Option<Thread>) -> impl Iterator<Item = Arc<Tape>> {
-    let holders = budget::any().then(|| budget::of_thread(thread)).unwrap_or_default();
+    let holders = if budget::any() { budget::of_thread(thread) } else { Vec::new() };
     holders.into_iter().filter_map(|holder| (holder as Arc<dyn Any + Send + Sync>).downcast().ok())
 }
 
