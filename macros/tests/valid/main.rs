@@ -8,16 +8,20 @@
 
 mod adaptors;
 mod aliases;
+mod associated;
 mod fragments;
+mod inference;
 mod keys;
 mod large;
 mod lints;
 mod methods;
 mod names;
+mod receivers;
 mod shapes;
 mod silent;
 mod traps;
 mod unseen;
+mod unusual_impls;
 
 #[test]
 fn every_function_shape_keeps_its_meaning() {

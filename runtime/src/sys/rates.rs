@@ -1,5 +1,5 @@
 //! How fast an accelerator is. Each rate is measured at about the size of the largest operator so
-//! far, in memory that this operator is about to take anyway.
+//! far, in memory that this operator is about to take anyway. No probe draws a random number.
 
 use std::sync::Mutex;
 
