@@ -16,6 +16,8 @@ use crate::victims::{BIAS, Victims, Weights};
 const MAX_FORWARDS: u64 = 10;
 /// At most this share of the budget is for masks held as bits, which cannot be dropped.
 const ASIDE_SHARE: u64 = 32;
+/// With nested checkpoints, other values than their inputs get this share of the host.
+const SPARED_SHARE: u64 = 16;
 /// Each allocation that fails costs this share of what is in use.
 const SHRINK_SHARE: u64 = 8;
 
@@ -47,6 +49,8 @@ pub struct Evictor {
     request: u64,
     recompute_limit: u64,
     forward_cost: u64,
+    /// The bytes that have been sent off with no plan, only to spare their own recomputation.
+    spared: u64,
     /// The newest value in forward, then the newest that backward has not passed.
     position: usize,
     /// Those that may not be swapped.
@@ -272,11 +276,20 @@ impl Evictor {
             && let Some(value) = self.transfers.candidates.pop_front()
             && let Some(evicted) = &self.forecast.evicted
         {
-            let (bytes, cost) = (graph[value].bytes, evicted.added_cost(graph, value));
-            let is_dear = graph[value].producer.is_none()
-                || (cost > self.transfers.link.overhead(bytes) as f64
-                    && self.transfers.deserves_room((bytes, cost), self.limits.host_bytes));
-            if is_dear && self.forecast.is_idle(value) && self.transfers.takes(graph[value].bytes) {
+            let facts = &graph[value];
+            // All that comes later may hang on a nested checkpoint's input, however cheap it is itself. So
+            // most of the host is kept for those, since the rest of the call is unknown.
+            let is_vital = facts.producer.is_none() || facts.anchor.is_some();
+            let host_bytes = self.limits.host_bytes.filter(|_| graph.scopes.are_nested());
+            let is_dear = || {
+                evicted.added_cost(graph, value) > self.transfers.link.overhead(facts.bytes) as f64
+                    && host_bytes.is_none_or(|all| self.spared < all / SPARED_SHARE)
+            };
+            if (is_vital || is_dear())
+                && self.forecast.is_idle(value)
+                && self.transfers.takes(facts.bytes)
+            {
+                self.spared = self.spared.saturating_add(if is_vital { 0 } else { facts.bytes });
                 self.transfer(graph, Action::Offload(value));
             }
         }
@@ -296,7 +309,7 @@ impl Evictor {
         self.forward_cost = graph.ops().map(|op| graph[op].cost).fold(0, u64::saturating_add);
         self.begin_pass();
         self.allocate(graph, first.most());
-        self.transfers.begin_backward(graph);
+        self.transfers.begin_backward(graph, &self.forecast);
     }
 
     /// Starts the count of what one run of backward recomputes.

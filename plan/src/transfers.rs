@@ -29,9 +29,6 @@ pub(crate) struct Transfers {
     pub link: Link,
     /// The smallest value that may leave. `None` with no group, or once the group has refused one.
     pub least_bytes: Option<u64>,
-    /// The bytes that have been sent, and the highest cost for a byte of any that could have been.
-    sent: u64,
-    dearest: f64,
     now: u64,
     /// When the link will have done all that it has been given.
     free_at: u64,
@@ -75,16 +72,6 @@ impl Transfers {
         self.least_bytes.is_some_and(|least| bytes >= least)
     }
 
-    /// Whether a value that would take `cost` to make again deserves room on the host. The fuller that is,
-    /// the dearer it must be, since the rest of the call is unknown and may have values that must leave.
-    pub fn deserves_room(&mut self, (bytes, cost): (u64, f64), host_bytes: Option<u64>) -> bool {
-        let per_byte = cost / bytes.max(1) as f64;
-        self.dearest = self.dearest.max(per_byte);
-        let fullness =
-            host_bytes.map_or(0.0, |all| (self.sent as f64 / all.max(1) as f64).min(1.0));
-        per_byte >= self.dearest * fullness * fullness
-    }
-
     pub fn has_sent(&self, value: ValueId) -> bool {
         self.times[value].copied.is_some()
     }
@@ -104,7 +91,6 @@ impl Transfers {
             Action::Offload(value) => {
                 self.start(value, graph[value].bytes, true);
                 self.leaving.push_back(value);
-                self.sent = self.sent.saturating_add(graph[value].bytes);
                 return self.link.overhead(graph[value].bytes);
             }
             Action::Prefetch(value) => self.start(value, graph[value].bytes, false),
@@ -135,8 +121,20 @@ impl Transfers {
     }
 
     /// Works out the latest moment at which each value can start back and still be in time.
-    pub fn begin_backward(&mut self, graph: &Graph) {
+    pub fn begin_backward(&mut self, graph: &Graph, forecast: &Forecast) {
         self.reached = Some(self.now);
+        // A value is needed as soon as any is that has to be made from it again.
+        for value in graph.values().rev().filter(|_| self.free_at > 0) {
+            let is_dropped = graph[value].is_needed() && forecast.place(value) == Place::Absent;
+            for input in graph[value]
+                .producer
+                .filter(|_| is_dropped)
+                .into_iter()
+                .flat_map(|op| graph.inputs(op))
+            {
+                self.times[input].let_go = self.times[input].let_go.max(self.times[value].let_go);
+            }
+        }
         let sent = self.times.iter().filter(|(_, times)| times.copied.is_some());
         self.returns = sent.map(|(value, times)| (times.let_go, value)).collect();
         self.returns.sort_unstable();

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use cranelift_entity::EntityRef;
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
-use remat_plan::graph::ValueId;
+use remat_plan::graph::{Rates, ValueId};
 use remat_plan::{Call, Kernel, Limits, Reserves, choose, search, simulate};
 use rustc_hash::FxHashSet;
 
@@ -128,4 +128,22 @@ fn an_impossible_budget_gets_the_smallest_that_works() {
     let found = smallest(1).unwrap();
     assert!((200..=204).contains(&found), "{found}");
     assert_eq!(smallest(found), None);
+}
+
+/// Each product is followed by two cheap values, which backward needs before the product itself.
+#[test]
+fn a_swapped_value_is_back_in_time_for_what_is_made_from_it() {
+    let layer = |index: usize| {
+        let inputs = Vec::from_iter(index.checked_sub(1));
+        let cost = if index.is_multiple_of(3) { 48_000_000 } else { 6_000_000 };
+        Layer { saves: inputs.clone(), inputs, bytes: 64 << 10, cost }
+    };
+    let call = record(&Vec::from_iter((0..96).map(layer)));
+    let [alone, with_group] = [false, true].map(|may_offload| {
+        let (swap_from, link) = (may_offload.then_some(0), Rates::of_cpu(4).link());
+        let limits =
+            Limits { swap_from, may_offload, link, ..Limits::default() }.with_budget(1 << 20);
+        simulate(&call, limits, &choose(&call, limits).weights, |_, _| ()).added_cost
+    });
+    assert!(with_group < alone / 10 * 8, "{with_group} against {alone}");
 }

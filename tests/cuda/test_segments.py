@@ -82,18 +82,19 @@ class Segments(Case):
 
 
 class Gaps(Case):
-    def failures(self) -> int:
-        """In three steps under a budget of half the plain peak, on a card with little more."""
+    def flushes(self) -> int:
+        """With any failures. In the third step under a budget of half the plain peak, on a card with little more."""
         model = Llama()
         peak = model.warm_up()
         driver.leave_free(peak * 53 // 100)
         for _ in range(3):
+            before = statistic("num_alloc_retries")
             model.step(region(peak // 2))
-        return statistic("num_ooms")
+        return statistic("num_alloc_retries") - before + statistic("num_ooms")
 
-    def test_fixed_segments_fail_a_budget_that_fits(self) -> None:
+    def test_fixed_segments_flush_under_a_budget_that_fits(self) -> None:
         choose("expandable_segments:False")
-        self.assertGreater(self.failures(), 0)
+        self.assertGreater(self.flushes(), 0)
 
     def test_expandable_ones_do_not(self) -> None:
-        self.assertEqual(self.failures(), 0)
+        self.assertEqual(self.flushes(), 0)

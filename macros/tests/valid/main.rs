@@ -36,6 +36,10 @@ fn every_key_reaches_the_runtime() {
 #[test]
 fn checking_for_overlaps_never_breaks_valid_code() {
     traps::run();
+    inference::run();
+    unusual_impls::run();
+    associated::run();
+    receivers::run();
     adaptors::run();
     aliases::run();
     fragments::run();

@@ -63,6 +63,10 @@ pub(crate) fn after_failure(
 pub(crate) fn leave_more_room(device: Device) {
     if may_make_room() {
         registry::of_thread(None).iter().for_each(|holder| holder.leave_more_room(device));
+        // Or the allocator would keep what the budgets have given up.
+        if !device.is_cpu() {
+            device.empty_cache();
+        }
     }
 }
 
