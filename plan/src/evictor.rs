@@ -140,7 +140,10 @@ impl Evictor {
         let may_leave =
             is_wanted && !self.staying.contains(value) && self.transfers.takes(graph[value].bytes);
         if may_leave && self.transfers.is_forward() {
-            if retention == Retention::Leave || self.weights.swaps.contains(value) {
+            // All that comes later may hang on a nested checkpoint's input, however cheap it is itself.
+            let is_vital =
+                graph[value].anchor.is_some() && self.progress.is_tight && !self.weights.is_planned;
+            if is_vital || retention == Retention::Leave || self.weights.swaps.contains(value) {
                 return self.transfer(graph, Action::Offload(value));
             }
             self.transfers.candidates.push_back(value);
@@ -277,8 +280,7 @@ impl Evictor {
             && let Some(evicted) = &self.forecast.evicted
         {
             let facts = &graph[value];
-            // All that comes later may hang on a nested checkpoint's input, however cheap it is itself. So
-            // most of the host is kept for those, since the rest of the call is unknown.
+            // Most of the host is kept for what must leave, since the rest of the call is unknown.
             let is_vital = facts.producer.is_none() || facts.anchor.is_some();
             let host_bytes = self.limits.host_bytes.filter(|_| graph.scopes.are_nested());
             let is_dear = || {

@@ -34,9 +34,10 @@ pub(super) fn has_filled(region: Location) -> bool {
 }
 
 pub(crate) struct Reservation {
-    /// What the allocator should reserve at most, and what of that it has yet to.
+    /// What the allocator should reserve at most, and how far it is below or above that.
     pub most: u64,
     pub allowance: u64,
+    pub excess: u64,
     /// The call is likely to fill its budget.
     pub will_fill: bool,
 }

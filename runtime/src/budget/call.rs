@@ -30,6 +30,9 @@ pub(crate) struct Budgeted {
     readings: Readings,
     phase: Phase,
     is_crowded: bool,
+    /// What its first device had left, and the most that an operator has returned there.
+    room: u64,
+    largest: u64,
     /// How often its first device had emptied its cache before it.
     flushes: u64,
     _listed: Listed,
@@ -57,6 +60,8 @@ impl Budgeted {
             readings: Readings::default(),
             phase: Phase::Forward(forward),
             is_crowded: false,
+            room: 0,
+            largest: 0,
             flushes: 0,
             _listed: Listed::new(holder),
         }
@@ -88,7 +93,8 @@ impl Budgeted {
         (device, room): (Device, u64),
     ) -> Option<Arena> {
         let most = self.wants_room_on(device)?;
-        let (mut usable, mut all) = (room::usable(self.region.spec.location, device, room), room);
+        let (mut usable, mut all) =
+            (room::usable(self.region.spec.location, (device, room), 0), room);
         if self.readings.add_device(device) {
             usable = usable.min(evictor.limits().usable());
             all = all.saturating_add(self.promised);
@@ -103,7 +109,7 @@ impl Budgeted {
         if device.is_cpu() || self.devices() != [device] {
             return None;
         }
-        self.flushes = device.flushes();
+        (self.room, self.flushes) = (room, device.flushes());
         (budget <= usable / 2).then(|| Arena::wanted(self.region.spec.location, device, budget))?
     }
 
@@ -111,10 +117,10 @@ impl Budgeted {
     pub fn reservation(&self, device: Device, evictor: &Evictor) -> Option<Reservation> {
         let most =
             self.devices().contains(&device).then(|| arena::with_holes(evictor.limits().most()))?;
-        let allowance =
-            most.saturating_sub(self.readings.on_accelerators() + device.cached_bytes());
+        let reserved = self.readings.on_accelerators() + device.cached_bytes();
+        let (allowance, excess) = (most.saturating_sub(reserved), reserved.saturating_sub(most));
         let will_fill = evictor.progress().is_tight || arena::has_filled(self.region.spec.location);
-        Some(Reservation { most, allowance, will_fill })
+        Some(Reservation { most, allowance, excess, will_fill })
     }
 
     /// Work that cannot be tried again has run out. Later calls stay below what this one can give up now.
@@ -233,12 +239,25 @@ impl Budgeted {
 
     pub fn after_operator(
         &mut self,
-        planning: (&mut Graph, &mut Evictor),
+        (graph, evictor): (&mut Graph, &mut Evictor),
         operator: (Option<OpId>, &Operator),
         work: Work,
     ) {
-        if let Some((forward, readings)) = self.forward() {
-            forward.end(planning, operator, work, readings);
+        let Some((forward, readings)) = self.forward() else { return };
+        let results = forward.trace.kernels.last().map_or(0, |kernel| kernel.result_bytes);
+        forward.end((graph, evictor), operator, work, readings);
+        if let [device] = *self.devices()
+            && !device.is_cpu()
+            && results > self.largest
+        {
+            self.largest = results;
+            let (limits, usable) = (
+                evictor.limits(),
+                room::usable(self.region.spec.location, (device, self.room), results),
+            );
+            if usable < limits.most().min(evictor.progress().limit) {
+                evictor.set_limits(Limits { slack: 0, ..limits.with_budget(usable) });
+            }
         }
     }
 
@@ -277,7 +296,6 @@ impl Budgeted {
     ) {
         let Some((forward, readings)) = self.forward() else { return };
         let Forward { mut trace, lookup, born, .. } = std::mem::take(forward);
-        let largest = trace.kernels.iter().map(|kernel| kernel.result_bytes).max();
         let saves = std::mem::take(&mut trace.saves);
         trace.saves.extend(saves.iter().filter_map(|&(node, it)| Some((node, saved_as(it)?))));
         for (value, kernel) in born {
@@ -287,9 +305,7 @@ impl Budgeted {
         let is_worth_a_plan = 16 * trace.saves.len() > saves.len();
         let (review, reserves) = Review::new((graph, evictor), (trace, lookup), is_worth_a_plan);
         readings.expect(reserves.clone());
-        if let Some(bytes) = largest {
-            room::note_largest(self.region.spec.location, bytes);
-        }
+        room::note_largest(self.region.spec.location, self.largest);
         self.phase = Phase::Backward { reserves, has_begun: false, review: Some(review) };
     }
 

@@ -70,11 +70,11 @@ pub(crate) fn find_room(device: Device, asked: u64) -> (Device, u64) {
     if room > before { find() } else { (device, room) }
 }
 
-/// The part of a device's `room` that a region's call may plan to use.
-pub(super) fn usable(region: Location, device: Device, room: u64) -> u64 {
+/// The part of a device's `room` that a region's call may plan to use, if it has had such a `result`.
+pub(super) fn usable(region: Location, (device, room): (Device, u64), result: u64) -> u64 {
     let Withheld { for_now, for_good, largest } =
         lock(&WITHHELD).get(&region).copied().unwrap_or_default();
-    let for_gaps = if device.is_cpu() { 0 } else { largest.saturating_mul(2) };
+    let for_gaps = if device.is_cpu() { 0 } else { largest.max(result).saturating_mul(2) };
     let usable = room - (room / MARGIN_SHARE).min(LARGEST_MARGIN.max(for_gaps));
     let usable = usable - if device.is_cpu() { HOST_MARGIN.min(usable / 3) } else { 0 };
     usable - for_now.max(for_good).min(usable / 2)

@@ -4,7 +4,6 @@
 //! allocator takes more memory for one, values that only a tape has are moved out of its way.
 
 use std::cell::Cell;
-use std::ops::Range;
 use std::sync::Arc;
 
 use remat_plan::Evictor;
@@ -26,6 +25,7 @@ const ALWAYS_HUGE_BYTES: u64 = 2 << 30;
 const MOST_OFFERS: u64 = 256;
 /// So often, values are evicted to spare the allocator a flush, or this share more than it should reserve.
 const EXCESS_SHARE: u64 = 20;
+const SPARE_SHARE: u64 = 128;
 const MOST_EVICTIONS: usize = 3;
 /// An expandable segment grows by pages of this size.
 const PAGE_BYTES: u64 = 20 << 20;
@@ -34,6 +34,12 @@ const NEW_SEGMENT: u64 = 0;
 
 /// By the address of its block.
 type Movables = FxHashMap<u64, (Arc<Tape>, ValueId)>;
+
+struct Chosen {
+    clearing: Clearing,
+    layout: Vec<Piece>,
+    movables: Movables,
+}
 
 thread_local!(static IS_NEXT_LASTING: Cell<bool> = const { Cell::new(false) });
 
@@ -54,44 +60,47 @@ impl Drop for Lasting {
 }
 
 /// The allocator has no free block for a request.
-pub(crate) fn before_growth(request: &Request) -> Option<Range<u64>> {
+pub(crate) fn before_growth(request: &Request) -> Option<()> {
     let (stream, device) = (request.stream(), request.stream().device);
-    let Reservation { allowance, most, .. } = reservation(device)?;
+    let Reservation { allowance, excess, most, .. } = reservation(device)?;
     if allowance >= request.bytes {
         return None;
     }
-    let free = device.room()?.saturating_sub(device.cached_bytes()).saturating_sub(PAGE_BYTES);
-    let free = free.min(allowance + most / EXCESS_SHARE);
+    // Small blocks, and those that are allocated under a lock, need some of the device too.
+    let spare = (most / SPARE_SHARE).max(PAGE_BYTES);
+    let free = device.room()?.saturating_sub(device.cached_bytes()).saturating_sub(spare);
+    let free = free.min((allowance + most / EXCESS_SHARE).saturating_sub(excess));
     let choose = || choose(request, allowance.min(free), Preference::FewestBytesMoved);
     let mut chosen = choose()?;
     // Evicting costs less than a flush, which waits for the device and leaves gaps that no block can span.
     for round in 0..=MOST_EVICTIONS {
-        let Some(missing @ 1..) = chosen.0.growth.checked_sub(free) else { break };
+        let Some(missing @ 1..) = chosen.clearing.growth.checked_sub(free) else { break };
         with_evictors(stream, |graph, evictor| match round {
             0 => evictor.finish_departures(graph, true),
             _ => evictor.evict(graph, missing),
         });
         chosen = choose()?;
     }
-    clear(request, chosen)
+    clear(request, &chosen)
 }
 
 /// A block that the program has cannot be moved, and splits any range that it lies in. So those that it
 /// keeps for long, and huge ones, are put together at the low end.
 pub(crate) fn place(request: &Request) -> Option<Spare> {
     let (bytes, is_lasting) = (request.bytes, IS_NEXT_LASTING.take());
-    let Reservation { allowance, most, will_fill } =
-        (is_lasting || bytes >= LEAST_HUGE_BYTES)
-            .then(|| reservation(request.stream().device))??;
+    let Reservation { allowance, most, will_fill, .. } = (is_lasting || bytes >= LEAST_HUGE_BYTES)
+        .then(|| reservation(request.stream().device))??;
     if !will_fill || !(is_lasting || bytes >= (most / HUGE_SHARE).min(ALWAYS_HUGE_BYTES)) {
         return None;
     }
     let chosen = choose(request, allowance, Preference::Lowest)?;
-    if chosen.0.growth > allowance || chosen.0.range.start == NEW_SEGMENT {
+    if chosen.clearing.growth > allowance || chosen.clearing.range.start == NEW_SEGMENT {
         return None;
     }
-    let range = clear(request, chosen)?;
-    take_where(request, bytes, &mut Vec::new(), |address| range.contains(&address))
+    clear(request, &chosen)?;
+    take_where((request, &chosen.layout), bytes, &mut Vec::new(), |at| {
+        chosen.clearing.range.contains(&at)
+    })
 }
 
 /// That of the roomiest budget on a device. `None` if nothing is to be moved now.
@@ -118,11 +127,7 @@ fn with_evictors(stream: Stream, mut plan: impl FnMut(&Graph, &mut Evictor)) {
     }
 }
 
-fn choose(
-    request: &Request,
-    allowance: u64,
-    preference: Preference,
-) -> Option<(Clearing, Movables)> {
+fn choose(request: &Request, allowance: u64, preference: Preference) -> Option<Chosen> {
     // A value that has been sent off cannot move, but it can go.
     with_evictors(request.stream(), |graph, evictor| evictor.finish_departures(graph, false));
     let movables = movables_on(request.stream());
@@ -157,7 +162,7 @@ fn choose(
             text.join(" ")
         );
     }
-    Some((chosen?, movables))
+    Some(Chosen { clearing: chosen?, layout: pieces, movables })
 }
 
 fn movables_on(stream: Stream) -> Movables {
@@ -199,36 +204,45 @@ fn pieces_of(blocks: &[Block], movables: &Movables) -> Vec<Piece> {
     pieces
 }
 
-/// Returns the range that is now free. If another thread gets in the way, the allocator does as it would have.
-fn clear(request: &Request, (clearing, movables): (Clearing, Movables)) -> Option<Range<u64>> {
-    let (Clearing { range, leavers, .. }, mut in_range) = (clearing, Vec::new());
-    for address in leavers {
-        let (tape, value) = &movables[&address];
+/// If another thread gets in the way, this stops, and the allocator does as it would have.
+fn clear(request: &Request, Chosen { clearing, layout, movables }: &Chosen) -> Option<()> {
+    let mut in_range = Vec::new();
+    for address in &clearing.leavers {
+        let (tape, value) = &movables[address];
         let bytes = tape.lock().places.resident(*value)?.bytes();
-        let mut spare = take_where(request, bytes, &mut in_range, |at| !range.contains(&at))?;
-        if !tape.lock().relocate(*value, address, request, &mut spare) {
-            return None;
-        }
+        let is_outside = |at| !clearing.range.contains(&at);
+        let mut spare = take_where((request, layout), bytes, &mut in_range, is_outside)?;
+        tape.lock().relocate(*value, *address, request, &mut spare).then_some(()).or_else(
+            || {
+                eprintln!("ABORT relocate");
+                None
+            },
+        )?;
         in_range.push(spare);
     }
-    Some(range)
+    Some(())
 }
 
-/// The allocator offers another block only while those that have been `refused` are kept.
+/// The allocator offers another hole only while those that have been `refused` are filled.
 fn take_where(
-    request: &Request,
+    (request, layout): (&Request, &[Piece]),
     bytes: u64,
     refused: &mut Vec<Spare>,
     is_right: impl Fn(u64) -> bool,
 ) -> Option<Spare> {
-    // Each offer but the last must come from the cache.
-    let offers = request.stream().device.cached_bytes() / bytes + 1;
-    for _ in 0..offers.min(MOST_OFFERS) {
+    for _ in 0..MOST_OFFERS {
         let spare = request.take(bytes)?;
         if is_right(spare.address()) {
             return Some(spare);
         }
-        refused.push(spare);
+        let is_there = |it: &&Piece| it.content == Content::Hole && it.address == spare.address();
+        let hole = layout.iter().find(is_there).or_else(|| {
+            eprintln!("ABORT nohole {bytes}");
+            None
+        })?;
+        drop(spare);
+        refused.push(request.take(hole.bytes)?);
     }
+    eprintln!("ABORT offers");
     None
 }
