@@ -17,7 +17,10 @@ pub fn variable(name: &str) -> Option<String> {
 
 impl Libtorch {
     pub fn find() -> Result<Self, String> {
-        let library = PathBuf::from(variable("DEP_TCH_LIBTORCH_LIB").ok_or(
+        // The engine calls none of tch's C++. The Python package builds none, so torch-sys says nothing.
+        let library =
+            variable("DEP_TCH_LIBTORCH_LIB").or_else(|| Some(variable("LIBTORCH")? + "/lib"));
+        let library = PathBuf::from(library.ok_or(
             "torch-sys found no libtorch: set LIBTORCH, or turn on remat's `doc-only` feature to \
              build only the documentation",
         )?);

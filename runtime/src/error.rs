@@ -11,11 +11,13 @@ use std::fmt;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Error {
     message: String,
+    /// The system's number for why a file could not be read.
+    pub(crate) os_error: Option<i32>,
 }
 
 impl Error {
     pub(crate) fn new(message: impl Into<String>) -> Self {
-        Self { message: printable(&message.into()) }
+        Self { message: printable(&message.into()), os_error: None }
     }
 }
 

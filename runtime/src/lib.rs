@@ -66,6 +66,7 @@ mod tape;
 mod attribute;
 mod blocks;
 mod chunks;
+mod embed;
 mod loss;
 mod region;
 mod report;
@@ -86,9 +87,13 @@ pub use crate::report::{Report, profile};
 pub use crate::selector::{Selector, ValueInfo};
 pub use crate::wrap::{Wrap, WrapT};
 
-/// What the macros expand to. It may change in any release.
+/// What the macros expand to, and what the Python package calls. It may change in any release.
 #[doc(hidden)]
 pub mod __private {
     pub use crate::attribute::{Keys, Site, overlap};
+    pub use crate::embed::{environment_error, install, is_out_of_memory, os_error, region_at};
+    pub use crate::profile::name_tensors;
+    pub use crate::region::PolicyScope;
+    pub use crate::report::Profiling;
     pub use crate::spec::Mode;
 }

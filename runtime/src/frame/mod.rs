@@ -107,18 +107,24 @@ pub(crate) fn records_only_for_profile() -> bool {
     PROFILES.get() && !engine_records(current().as_deref())
 }
 
-/// Has the recorder see all of this thread's operators while `body` runs.
-pub(crate) fn profiled<R>(body: impl FnOnce() -> R) -> R {
-    struct Restore(bool);
-    impl Drop for Restore {
-        fn drop(&mut self) {
-            PROFILES.set(self.0);
-            replace(current());
-        }
+/// Has the recorder see all of this thread's operators while it lives.
+pub(crate) struct Profiled {
+    was_profiled: bool,
+}
+
+impl Profiled {
+    pub fn begin() -> Self {
+        let profiled = Self { was_profiled: PROFILES.replace(true) };
+        replace(current());
+        profiled
     }
-    let _restore = Restore(PROFILES.replace(true));
-    replace(current());
-    body()
+}
+
+impl Drop for Profiled {
+    fn drop(&mut self) {
+        PROFILES.set(self.was_profiled);
+        replace(current());
+    }
 }
 
 pub(crate) fn replace(frame: Option<Rc<Frame>>) -> Option<Rc<Frame>> {

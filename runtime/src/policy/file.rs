@@ -24,7 +24,11 @@ pub(super) fn read(path: &Path) -> Result<String, Error> {
     let mut bytes = Vec::new();
     File::open(path)
         .and_then(|file| file.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes))
-        .map_err(|error| Error::new(format!("{source}: cannot read the policy: {error}")))?;
+        .map_err(|cause| {
+            let mut error = Error::new(format!("{source}: cannot read the policy: {cause}"));
+            error.os_error = cause.raw_os_error();
+            error
+        })?;
     check_size(bytes.len(), &source)?;
     let cause = "this is neither UTF-8, nor UTF-16 with a byte-order mark; save it as UTF-8";
     decode(&bytes).map_err(|line| Error::new(format!("{source}:{line}: {cause}")))

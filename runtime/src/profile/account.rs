@@ -2,7 +2,7 @@
 
 use std::hash::{BuildHasher, Hash};
 use std::io::Write;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use remat_plan::graph::Reason;
 use rustc_hash::{FxBuildHasher, FxHashSet};
@@ -16,7 +16,7 @@ use super::timers::{Activity, Timer};
 use crate::error::printable;
 use crate::lock::lock;
 use crate::selector::ValueInfo;
-use crate::spec::Spec;
+use crate::spec::{Location, Spec};
 use crate::sys::{Storage, StorageId};
 
 /// A region that has been entered.
@@ -29,17 +29,35 @@ pub(crate) struct Entered {
 impl Entered {
     /// Warns once for each `topic` and place in the program.
     pub fn warn(&self, topic: impl Hash, message: impl Fn(&Spec) -> String) {
-        warn_once((topic, self.spec.location), &self.account, || message(&self.spec));
+        warn_at(Some(self.spec.location), topic, &self.account, || message(&self.spec));
     }
 }
+
+/// Takes every warning in place of standard error: a key for its cause, its file and line if it has them,
+/// and its text. It may be called on any thread, and under any lock.
+pub type WarningSink = fn(u64, Option<(&'static str, u32)>, &dyn Fn() -> String);
+
+pub(crate) static WARNING_SINK: OnceLock<WarningSink> = OnceLock::new();
 
 /// Warns on standard error once in the process for each `key`, and once in each report. That reaches a
 /// user who has set up no logger.
 pub(crate) fn warn_once(key: impl Hash, account: &Account, message: impl Fn() -> String) {
+    warn_at(None, key, account, message);
+}
+
+/// The same, once for each `topic` and place in the program.
+pub(crate) fn warn_at(
+    place: Option<Location>,
+    topic: impl Hash,
+    account: &Account,
+    message: impl Fn() -> String,
+) {
     static GIVEN: Mutex<FxHashSet<u64>> = Mutex::new(FxHashSet::with_hasher(FxBuildHasher));
-    let key = FxBuildHasher.hash_one(key);
+    let key = FxBuildHasher.hash_one((topic, place));
     let message = || printable(&message());
-    if lock(&GIVEN).insert(key) {
+    if let Some(sink) = WARNING_SINK.get() {
+        sink(key, place.map(|place| (place.file, place.line)), &message);
+    } else if lock(&GIVEN).insert(key) {
         // Training goes on even if standard error is closed.
         let _ = std::io::stderr().write_all(format!("remat: warning: {}\n", message()).as_bytes());
     }

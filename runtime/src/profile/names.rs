@@ -4,6 +4,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
 use rustc_hash::{FxBuildHasher, FxHashMap};
+use tch::Tensor;
 use tch::nn::VarStore;
 
 use crate::lock::lock;
@@ -34,12 +35,17 @@ static CALLS: AtomicU64 = AtomicU64::new(0);
 /// assert!(report.to_string().contains("head"));
 /// ```
 pub fn name_weights(store: &VarStore) {
-    let mut variables = Vec::from_iter(store.variables());
+    let variables = store.variables();
+    name_tensors(variables.iter().map(|(name, tensor)| (name.as_str(), tensor)).collect(), false);
+}
+
+/// Names weights, and with `forgets_others` no longer any that were named before.
+pub fn name_tensors(mut weights: Vec<(&str, &Tensor)>, forgets_others: bool) {
     // Of the names of one tensor, the first in order counts.
-    variables.sort_by(|a, b| b.0.cmp(&a.0));
+    weights.sort_by(|a, b| b.0.cmp(a.0));
     let mut named = lock(&NAMED);
-    named.retain(|_, (tensor, _)| tensor.is_alive());
-    for (name, tensor) in &variables {
+    named.retain(|_, (tensor, _)| !forgets_others && tensor.is_alive());
+    for (name, tensor) in weights {
         let tensor = Arc::new(WeakTensor::new(tensor));
         named.insert(tensor.address(), (tensor, layer_of(name).into()));
     }

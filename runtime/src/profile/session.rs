@@ -10,7 +10,7 @@ use super::gauges::Gauges;
 use super::log::Log;
 use super::names::Names;
 use crate::lock::lock;
-use crate::sys::{self, Meter, Node, Thread};
+use crate::sys::{self, Meter, Metering, Node, Thread};
 
 /// Those of all threads, oldest first, and how many they are.
 static OPEN: Mutex<Vec<Arc<Session>>> = Mutex::new(Vec::new());
@@ -31,6 +31,26 @@ pub(crate) struct Session {
     pass: AtomicU64,
     /// How often `name_weights` had been called when the log last looked.
     names_read: AtomicU64,
+}
+
+/// Keeps a session current. A thread ends these in the reverse of their order.
+pub(crate) struct OpenSession {
+    session: Arc<Session>,
+    _metering: Metering,
+}
+
+impl OpenSession {
+    pub fn close(self) -> Log {
+        lock(&self.session.log).take().expect("only this call takes the log")
+    }
+}
+
+impl Drop for OpenSession {
+    fn drop(&mut self) {
+        CURRENT.with(|current| current.replace(self.session.outer.clone()));
+        lock(&OPEN).retain(|session| !Arc::ptr_eq(session, &self.session));
+        OPEN_COUNT.fetch_sub(1, Ordering::Relaxed);
+    }
 }
 
 impl Session {
@@ -58,34 +78,23 @@ impl Session {
         })
     }
 
-    /// Runs `step` with a new session as this thread's.
-    pub fn run<R>(step: impl FnOnce() -> R) -> (R, Log) {
-        struct Open(Arc<Session>);
-        impl Drop for Open {
-            fn drop(&mut self) {
-                CURRENT.with(|current| current.replace(self.0.outer.clone()));
-                lock(&OPEN).retain(|session| !Arc::ptr_eq(session, &self.0));
-                OPEN_COUNT.fetch_sub(1, Ordering::Relaxed);
-            }
-        }
+    /// Makes a new session this thread's.
+    pub fn open() -> OpenSession {
         let outer = Self::current();
         // The new session resets the accelerators' own peaks.
         outer.as_ref().and_then(|outer| outer.with_log(|log| log.timeline.gauges.keep_peaks()));
-        Meter::run(|meter| {
-            let open = Open(Arc::new(Self {
-                log: Mutex::new(Some(Log::new(Gauges::new(meter)))),
-                thread: Thread::current(),
-                outer,
-                pass: AtomicU64::new(u64::MAX),
-                names_read: AtomicU64::new(0),
-            }));
-            OPEN_COUNT.fetch_add(1, Ordering::Relaxed);
-            lock(&OPEN).push(open.0.clone());
-            CURRENT.with(|current| current.replace(Some(open.0.clone())));
-            let result = step();
-            let log = lock(&open.0.log).take();
-            (result, log.expect("only this call takes the log"))
-        })
+        let (meter, _metering) = Meter::start();
+        let session = Arc::new(Self {
+            log: Mutex::new(Some(Log::new(Gauges::new(meter)))),
+            thread: Thread::current(),
+            outer,
+            pass: AtomicU64::new(u64::MAX),
+            names_read: AtomicU64::new(0),
+        });
+        OPEN_COUNT.fetch_add(1, Ordering::Relaxed);
+        lock(&OPEN).push(session.clone());
+        CURRENT.with(|current| current.replace(Some(session.clone())));
+        OpenSession { session, _metering }
     }
 
     pub(super) fn with_log<R>(&self, write: impl FnOnce(&mut Log) -> R) -> Option<R> {

@@ -29,7 +29,11 @@ pub struct Region {
 impl Region {
     #[track_caller]
     fn new(name: String, mode: Mode) -> Self {
-        Self { spec: Arc::new(Spec::new(name, Location::caller(), mode)) }
+        Self::at(name, Location::caller(), mode)
+    }
+
+    pub(crate) fn at(name: String, location: Location, mode: Mode) -> Self {
+        Self { spec: Arc::new(Spec::new(name, location, mode)) }
     }
 
     fn with(mut self, change: impl FnOnce(&mut Spec)) -> Self {

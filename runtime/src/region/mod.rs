@@ -10,6 +10,7 @@ mod stack;
 mod tag;
 
 pub use builder::Region;
-pub use stack::Guard;
+pub(crate) use policies::from_environment;
+pub use stack::{Guard, PolicyScope};
 pub(crate) use stack::{current_policy, enter};
 pub use tag::tag;

@@ -52,22 +52,22 @@ pub(super) fn matcher(policy: Policy) -> Matcher {
     matcher
 }
 
-#[cold]
-fn shared_policy() -> Option<Policy> {
-    static FROM_ENVIRONMENT: OnceLock<Option<Result<Policy, Error>>> = OnceLock::new();
+/// What `REMAT_POLICY` said when it was first read.
+pub(crate) fn from_environment() -> Option<Result<Policy, Error>> {
+    static POLICY: OnceLock<Option<Result<Policy, Error>>> = OnceLock::new();
     let read = || {
         let value = std::env::var_os("REMAT_POLICY").filter(|value| !value.is_empty())?;
         let is_off = value.to_string_lossy().trim().eq_ignore_ascii_case("off");
         Some(if is_off { Ok(Policy::off()) } else { Policy::from_file(value) })
     };
+    POLICY.get_or_init(read).clone()
+}
+
+#[cold]
+fn shared_policy() -> Option<Policy> {
+    let fail = |error| panic!("remat: REMAT_POLICY names a bad policy: {error}");
     let installed = lock(&INSTALLED).clone();
-    installed.or_else(|| {
-        let policy = FROM_ENVIRONMENT.get_or_init(read).clone()?;
-        Some(
-            policy
-                .unwrap_or_else(|error| panic!("remat: REMAT_POLICY names a bad policy: {error}")),
-        )
-    })
+    installed.or_else(|| Some(from_environment()?.unwrap_or_else(fail)))
 }
 
 pub(super) fn install(policy: Policy) {

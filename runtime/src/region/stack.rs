@@ -8,7 +8,7 @@ use std::sync::Arc;
 use super::nesting::{Activation, Request};
 use super::policies::{self, Policies};
 use crate::policy::Policy;
-use crate::profile::{Account, Entered, Event, Session, warn_once};
+use crate::profile::{Account, Entered, Event, Session, warn_at};
 use crate::spec::{DecideFn, Mode, Spec};
 use crate::{frame, replay, sys};
 
@@ -135,7 +135,7 @@ fn activate(
     }
     for (spec, is_from_rule) in [(own, false), (&spec, true)] {
         for option in spec.options.meaningless(spec.mode) {
-            warn_once((option, spec.location), &account, || {
+            warn_at(Some(spec.location), option, &account, || {
                 let mode = Mode::for_option(option).word();
                 let cure = format!("; give the rule `mode = \"{mode}\"`");
                 format!(
@@ -194,16 +194,26 @@ impl Policy {
     /// assert_eq!(report.regions()[0].mode, "off");
     /// ```
     pub fn scope<R>(&self, f: impl FnOnce() -> R) -> R {
-        struct Pop;
-        impl Drop for Pop {
-            fn drop(&mut self) {
-                with_stack(|stack| stack.policies.scoped.pop());
-            }
-        }
-        Session::tell_current(Event::Ruled(self, None));
-        let matcher = policies::matcher(self.clone());
-        with_stack(|stack| stack.policies.scoped.push(matcher));
-        let _pop = Pop;
+        let _scope = PolicyScope::enter(self);
         f()
+    }
+}
+
+/// Keeps a policy in force on this thread. A thread drops these in the reverse of their order.
+pub struct PolicyScope(PhantomData<*const ()>);
+
+impl PolicyScope {
+    /// Does what [`Policy::scope`] does before its function.
+    pub fn enter(policy: &Policy) -> Self {
+        Session::tell_current(Event::Ruled(policy, None));
+        let matcher = policies::matcher(policy.clone());
+        with_stack(|stack| stack.policies.scoped.push(matcher));
+        Self(PhantomData)
+    }
+}
+
+impl Drop for PolicyScope {
+    fn drop(&mut self) {
+        with_stack(|stack| stack.policies.scoped.pop());
     }
 }

@@ -17,5 +17,5 @@ mod trace;
 mod tracks;
 mod whole;
 
-pub use summary::profile;
+pub use summary::{Profiling, profile};
 pub use whole::Report;

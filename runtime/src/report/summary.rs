@@ -11,7 +11,7 @@ use super::rows::HeldValue;
 use super::samples::{History, STRETCHES, fullest};
 use super::whole::Report;
 use super::{notes, spans};
-use crate::profile::{Event, Holding, Log, Session};
+use crate::profile::{Event, Holding, Log, OpenSession, Session};
 use crate::sys::Device;
 use crate::{capture, frame, region};
 use remat_plan::graph::elements;
@@ -35,16 +35,36 @@ const MAX_HELD_ROWS: usize = 10;
 /// println!("{report}");
 /// ```
 pub fn profile<R>(step: impl FnOnce() -> R) -> (R, Report) {
-    // Where the recorder cannot be had, the report still has its peak.
-    let step = || if capture::try_install().is_ok() { frame::profiled(step) } else { step() };
-    let (result, mut log) = Session::run(step);
-    // A step with no regions still reports the rules that matched nothing.
-    if log.policies.is_empty()
-        && let Some(policy) = region::current_policy()
-    {
-        log.read(0, Event::Ruled(&policy, None));
+    let profiling = Profiling::begin();
+    (step(), profiling.end())
+}
+
+/// A profile that has begun. A thread ends these in the reverse of their order.
+pub struct Profiling {
+    /// Where the recorder cannot be had, the report still has its peak.
+    recorder: Option<frame::Profiled>,
+    session: OpenSession,
+}
+
+impl Profiling {
+    /// Does what [`profile`] does before its step.
+    pub fn begin() -> Self {
+        let session = Session::open();
+        Self { recorder: capture::try_install().is_ok().then(frame::Profiled::begin), session }
     }
-    (result, summarize(log))
+
+    /// Does what [`profile`] does after its step.
+    pub fn end(self) -> Report {
+        drop(self.recorder);
+        let mut log = self.session.close();
+        // A step with no regions still reports the rules that matched nothing.
+        if log.policies.is_empty()
+            && let Some(policy) = region::current_policy()
+        {
+            log.read(0, Event::Ruled(&policy, None));
+        }
+        summarize(log)
+    }
 }
 
 fn summarize(mut log: Log) -> Report {

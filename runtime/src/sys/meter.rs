@@ -1,8 +1,10 @@
 //! Measures how many bytes of tensors are allocated.
 
+use std::marker::PhantomData;
+
 use super::{Reading, ffi};
 
-/// Counts CPU bytes from their allocation inside [`Meter::run`] until they are freed. Older bytes
+/// Counts CPU bytes from their allocation under a [`Metering`] until they are freed. Older bytes
 /// count against it when its thread frees them.
 pub(crate) struct Meter(*mut ffi::Meter);
 
@@ -11,20 +13,21 @@ unsafe impl Send for Meter {}
 // SAFETY: as for `Send`.
 unsafe impl Sync for Meter {}
 
+/// Keeps a meter counting. A thread drops these in the reverse of their order.
+pub(crate) struct Metering(PhantomData<*const ()>);
+
+impl Drop for Metering {
+    fn drop(&mut self) {
+        // SAFETY: this undoes one start, on the same thread.
+        unsafe { ffi::remat_meter_stop() }
+    }
+}
+
 impl Meter {
-    /// Runs `body` with a new meter that counts what this thread allocates meanwhile.
-    pub fn run<R>(body: impl FnOnce(Self) -> R) -> R {
-        struct Stop;
-        impl Drop for Stop {
-            fn drop(&mut self) {
-                // SAFETY: this undoes the start below, on the same thread, in nesting order.
-                unsafe { ffi::remat_meter_stop() }
-            }
-        }
+    /// A new meter, which counts what this thread allocates.
+    pub fn start() -> (Self, Metering) {
         super::heap::install();
-        let meter = Self(ffi::remat_meter_start());
-        let _stop = Stop;
-        body(meter)
+        (Self(ffi::remat_meter_start()), Metering(PhantomData))
     }
 
     pub fn peak(&self) -> i64 {

@@ -38,12 +38,12 @@ pub(crate) use heap::{Headroom, idle_bytes as idle_heap_bytes, release_idle as r
 pub(crate) use hooks::{Hooks, Pass, Saved, Unpacking, current_pass, install};
 pub(crate) use host::{host_room, resident};
 pub(crate) use mask::Mask;
-pub(crate) use meter::Meter;
+pub(crate) use meter::{Meter, Metering};
 pub(crate) use observe::{Node, WeakTensor};
 pub(crate) use operator::{Call, Invocation, Observer, Outcome, Results, Side};
 pub(crate) use process::{Thread, between_forks, forks, on_new_thread, thread_is_ending};
 pub(crate) use segments::Segments;
-pub(crate) use status::{Failure, Shortage};
+pub(crate) use status::{Failure, OUT_OF_MEMORY, Shortage};
 pub(crate) use storage::{Storage, StorageId, StorageRef, WeakStorage};
 pub(crate) use stream::Event;
 pub(crate) use tensor::{TensorFacts, with_storages};

@@ -6,7 +6,7 @@ use std::ptr::NonNull;
 use super::ffi;
 
 /// What `shim/unstable/out_of_memory.cpp` puts before such a message. It goes by this again when it throws.
-const OUT_OF_MEMORY: &str = "[out of memory]";
+pub(crate) const OUT_OF_MEMORY: &str = "[out of memory]";
 /// What libtorch's caching allocator says when it fails.
 const ALLOCATORS_WORDS: &str = "Tried to allocate";
 
