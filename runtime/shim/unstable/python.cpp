@@ -144,6 +144,14 @@ extern "C" {
 
 bool remat_python_has_saved_hooks() { return is_in_python && !at::SavedTensorDefaultHooks::get_tls_state().stack.empty(); }
 
+// Whether this thread runs the node of PyTorch's checkpoint with use_reentrant=True. This may take the GIL.
+bool remat_python_is_in_checkpoint_node() {
+  const auto node = is_in_python ? torch::autograd::get_current_node() : nullptr;
+  bool is_checkpoint = false;
+  if (node) guarded([&] { is_checkpoint = node->name() == "CheckpointFunctionBackward"; });
+  return is_checkpoint;
+}
+
 // Returns what remat_python_retake needs, or null if this thread does not have the GIL.
 void* remat_python_release() { return has_gil() ? Interpreter::get()->release() : nullptr; }
 

@@ -1,7 +1,7 @@
 //! Connects the engine to libtorch.
 
 use super::writes::{self, Writer};
-use super::{budgeted, cuda_graphs, record, saved, whole_step};
+use super::{budgeted, cuda_graphs, record, rivals, saved, whole_step};
 use crate::frame;
 use crate::profile::{Event, Session};
 use crate::sys::{
@@ -24,7 +24,9 @@ impl sys::Hooks for Engine {
 
     fn wants_saved() -> bool {
         let is_wanted = saved::is_wanted() && !cuda_graphs::is_capturing();
-        if !is_wanted {
+        if is_wanted {
+            rivals::check_saving();
+        } else {
             Session::tell_current(Event::SavedPlainly);
         }
         is_wanted

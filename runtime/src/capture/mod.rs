@@ -8,6 +8,7 @@ mod masks;
 mod observer;
 mod record;
 mod results;
+pub(crate) mod rivals;
 mod saved;
 mod whole_step;
 mod writes;

@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::sync::Arc;
 
-use super::{budgeted, close, writes};
+use super::{budgeted, close, rivals, writes};
 use crate::error::backward_failed;
 use crate::frame;
 use crate::profile::Event;
@@ -111,6 +111,9 @@ impl Pack {
                 Ok(storage.ok_or(CHANGED)?.clone().into())
             }
             Self::Taped(pack) => {
+                if unpacking.may_write {
+                    rivals::check_unpacking(|| pack.tape.lock().scopes[pack.scope].clone());
+                }
                 let result = pack.slot.filter(|_| !is_changed).ok_or_else(|| CHANGED.into());
                 result.and_then(|slot| pack.fetch(slot, unpacking)).map_err(|cause| {
                     let spec = pack.tape.lock().scopes[pack.scope].spec.clone();

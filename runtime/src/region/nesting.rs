@@ -8,7 +8,7 @@ use crate::profile::{Entered, Event, Traffic};
 use crate::spec::{Budget, DEFAULT_GROUP, Mode, Spec};
 use crate::swap::GroupHandle;
 use crate::tape::{Route, State};
-use crate::{capture, replay, sys};
+use crate::{capture, replay};
 use remat_plan::Limits;
 use remat_plan::graph::ScopeId;
 
@@ -117,10 +117,7 @@ impl Request {
 
     fn start(&self, around: Option<&Frame>) -> Frame {
         capture::install();
-        if sys::python_has_saved_hooks() {
-            self.region.warn("hooks", |spec| format!("{spec} saves no memory inside PyTorch's checkpoint or saved-tensor hooks, which \
-                     get all that autograd saves there"));
-        }
+        capture::rivals::check_around(&self.region);
         let route = self.route(around);
         if let Some(route) = &route {
             route.group.call_begins();

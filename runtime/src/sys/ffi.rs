@@ -303,6 +303,7 @@ unsafe extern "C" {
     pub safe fn remat_install(handlers: &Handlers) -> bool;
     pub safe fn remat_follow_python();
     pub safe fn remat_python_has_saved_hooks() -> bool;
+    pub safe fn remat_python_is_in_checkpoint_node() -> bool;
     pub safe fn remat_python_release() -> *mut c_void;
     pub fn remat_python_retake(state: *mut c_void);
     pub safe fn remat_grad_is_enabled() -> bool;
