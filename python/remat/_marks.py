@@ -1,0 +1,170 @@
+"""Puts a module's calls in a region, with its class and its hooks left as they are.
+
+The instance gets a `forward` of its own, since libraries such as peft call that directly. It is a bound
+method, as accelerate expects, and finds all else in the module's `Mark`.
+"""
+
+import contextlib
+import functools
+import inspect
+import weakref
+from collections.abc import Callable
+from types import MethodType
+from typing import Any, NamedTuple
+
+from torch import nn
+
+from ._chunks import Chunks
+from ._compiling import is_traced, step_aside
+from ._functions import own_code
+from ._options import Options
+from ._scope import Scope
+
+Forward = Callable[..., Any]
+
+
+class Mark(NamedTuple):
+    options: Options | None = None
+    chunks: Chunks | None = None
+    # From `name_modules`. It is empty for the model itself.
+    path: str | None = None
+    # What each of remat's forwards on this module calls, where None is the class's. There is a second
+    # only if someone has hidden the first.
+    beneath: tuple[Forward | None, ...] = ()
+
+
+# The modules that have a path, by their ids.
+named: weakref.WeakValueDictionary[int, nn.Module] = weakref.WeakValueDictionary()
+_forwards: weakref.WeakSet[Forward] = weakref.WeakSet()
+
+
+def mark_of(module: nn.Module) -> Mark:
+    mark: Mark = vars(module).get("_remat_mark", Mark())
+    return mark
+
+
+def set_mark(module: nn.Module, mark: Mark) -> None:
+    """Nothing changes if the mark's options are bad."""
+    own = vars(module)
+    region = mark.options and Scope(mark.options, mark.path or type(module).__name__)
+    if region is None:
+        mark = _unwrap(own, mark)
+    elif not _is_ours(inspect.unwrap(module.forward, stop=_is_ours)):
+        mark = _wrap(module, mark)
+
+    for key in _KEYS:
+        own.pop(key, None)
+    named.pop(id(module), None)
+    if mark != Mark():
+        own.update(_remat_mark=mark, _remat_region=region)
+        own["__reduce_ex__"] = MethodType(_reduce, module)
+        own["_replicate_for_data_parallel"] = MethodType(_replicate, module)
+    if mark.path is not None:
+        named[id(module)] = module
+
+
+def _is_ours(forward: object) -> bool:
+    function = getattr(forward, "__func__", forward)
+    return inspect.isfunction(function) and function in _forwards
+
+
+def _wrap(module: nn.Module, mark: Mark) -> Mark:
+    present, depth = module.forward, len(mark.beneath)
+    is_usual = "forward" not in vars(module) and inspect.ismethod(present)
+    if is_usual:
+        forward = _forward_for_class(type(module).forward, depth)
+    else:
+        forward = _new_forward(present, depth, is_bound=True)
+    vars(module)["forward"] = MethodType(forward, module)
+    return mark._replace(beneath=(*mark.beneath, None if is_usual else present))
+
+
+def _unwrap(own: dict[str, Any], mark: Mark) -> Mark:
+    """A forward that someone else has wrapped stays, and only passes its calls on."""
+    if not mark.beneath or not _is_ours(own.get("forward")):
+        return mark
+    del own["forward"]
+    if mark.beneath[-1] is not None:
+        own["forward"] = mark.beneath[-1]
+    return mark._replace(beneath=mark.beneath[:-1])
+
+
+def _new_forward(like: Forward, depth: int, is_bound: bool = False) -> Forward:
+    def forward(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+        mark = module.__dict__.get("_remat_mark")
+        beneath = () if mark is None else mark.beneath
+        inner = beneath[depth] if depth < len(beneath) else None
+        if inner is None:
+            inner = functools.partial(type(module).forward, module)
+        if depth + 1 != len(beneath) or mark.options is None:
+            return inner(*args, **kwargs)
+        if mark.chunks is not None:
+            return mark.chunks.run(functools.partial(_call, module, inner), args, kwargs)
+        return _call(module, inner, *args, **kwargs)
+
+    own_code(forward)
+    # With `__wrapped__`, accelerate's unwrap_model would take the region off.
+    functools.update_wrapper(forward, like, updated=())
+    del vars(forward)["__wrapped__"]
+    # A script's method has none.
+    with contextlib.suppress(ValueError):
+        signature = inspect.signature(like)
+        first = [inspect.Parameter("_module", inspect.Parameter.POSITIONAL_ONLY)] * is_bound
+        parameters = [*first, *signature.parameters.values()]
+        vars(forward)["__signature__"] = signature.replace(parameters=parameters)
+    _forwards.add(forward)
+    return forward
+
+
+_forward_for_class = functools.lru_cache(maxsize=1024)(_new_forward)
+
+
+def _call(module: Any, inner: Forward, /, *args: Any, **kwargs: Any) -> Any:
+    if is_traced():
+        options = module._remat_mark.options
+        step_aside(options.kind, options.site)
+        return inner(*args, **kwargs)
+    with module._remat_region:
+        return inner(*args, **kwargs)
+
+
+# A copy would otherwise share a forward that is bound to the original, and a pickle would lose it. So
+# each is made of the module as it is without remat, and is then marked itself.
+
+_KEYS = ("_remat_mark", "_remat_region", "__reduce_ex__", "_replicate_for_data_parallel")
+
+
+def _without_mark(state: dict[str, Any], mark: Mark) -> tuple[dict[str, Any], Mark]:
+    state = {key: value for key, value in state.items() if key not in _KEYS}
+    return state, _unwrap(state, mark)
+
+
+def _reduce(module: nn.Module, protocol: int) -> Any:
+    make, arguments, state, *rest = (*type(module).__reduce_ex__(module, protocol), None)
+    mark = mark_of(module)
+    if isinstance(state, dict):
+        state, mark = _without_mark(state, mark)
+    else:
+        mark = mark._replace(beneath=())
+    return (_begin_copy, (make, arguments), (state, mark), *rest[:-1])
+
+
+def _begin_copy(make: Callable[..., nn.Module], arguments: tuple[Any, ...]) -> nn.Module:
+    module = make(*arguments)
+    vars(module)["__setstate__"] = MethodType(_finish_copy, module)
+    return module
+
+
+def _finish_copy(module: nn.Module, saved: tuple[Any, Mark]) -> None:
+    state, mark = saved
+    del vars(module)["__setstate__"]
+    if state is not None:
+        module.__setstate__(state)
+    set_mark(module, mark)
+
+
+def _replicate(module: nn.Module) -> nn.Module:
+    replica: nn.Module = type(module)._replicate_for_data_parallel(module)
+    replica.__dict__, mark = _without_mark(vars(replica), mark_of(module))
+    set_mark(replica, mark)
+    return replica
