@@ -27,13 +27,17 @@ def sweep(names: list[str]) -> bool:
         except Exception:  # noqa: BLE001 (the other architectures still count)
             it = Outcome(faults=[traceback.format_exc()])
         advised = f"{it.advised:11.2f}" if it.advised else ""
-        print(f"{name:42} {it.own:7.2f} {it.checkpoint:11.2f} {it.swap:5.2f} {it.budget:7.2f} {advised}")
+        print(
+            f"{name:42} {it.own:7.2f} {it.checkpoint:11.2f} {it.swap:5.2f} {it.budget:7.2f} {advised}"
+        )
         print("".join(f"  FAILED {fault}\n" for fault in it.faults), end="", flush=True)
         passed += [] if it.faults else [it]
     print(f"{len(passed)} of {len(names)} pass.")
     if ratios := [it.checkpoint / it.own for it in passed]:
         median, met = statistics.median(ratios), sum(it.advised is None for it in passed)
-        print(f"Their checkpoints peak at {median:.2f} of the library's own, at most {max(ratios):.2f}.")
+        print(
+            f"Their checkpoints peak at {median:.2f} of the library's own, at most {max(ratios):.2f}."
+        )
         print(f"{met} meet a budget of half, and the others the size that its warning gives.")
     return len(passed) == len(names)
 

@@ -72,7 +72,9 @@ class Trial:
         tensors = {"loss": loss, "random state": torch.get_rng_state()}
         tensors |= {f"{name}.grad": it for name, it in gradients.items() if it is not None}
         tensors |= dict(self.model.named_buffers())
-        bits = {name: it.detach().flatten().clone().view(torch.uint8) for name, it in tensors.items()}
+        bits = {
+            name: it.detach().flatten().clone().view(torch.uint8) for name, it in tensors.items()
+        }
         return Step(bits, self.calls.copy(), report)
 
     def check(self, is_right: bool, fault: str) -> None:
@@ -80,9 +82,15 @@ class Trial:
 
     def compare(self, way: str, step: Step) -> float:
         expected = self.plain.tensors
-        differing = [name for name, it in expected.items() if not torch.equal(step.tensors[name], it)]
-        self.check(not differing, f"{way}: {len(differing)} tensors differ, such as {differing[:3]}")
-        self.check(step.calls == self.plain.calls, f"{way}: a forward has run another number of times")
+        differing = [
+            name for name, it in expected.items() if not torch.equal(step.tensors[name], it)
+        ]
+        self.check(
+            not differing, f"{way}: {len(differing)} tensors differ, such as {differing[:3]}"
+        )
+        self.check(
+            step.calls == self.plain.calls, f"{way}: a forward has run another number of times"
+        )
         return step.report.peak_bytes / self.plain.report.peak_bytes
 
     def with_budget(self, way: str, size: int | str) -> tuple[int, str | None]:

@@ -21,11 +21,6 @@ mod rust_model {
     }
 
     #[pyfunction]
-    fn swapped_block(py: Python<'_>, x: PyTensor, up: PyTensor, down: PyTensor) -> PyTensor {
-        py.detach(move || PyTensor(model::swapped_block(&x.0, &Weights { up: up.0, down: down.0 })))
-    }
-
-    #[pyfunction]
     fn parallel_block(
         x: PyTensor,
         up: PyTensor,

@@ -18,11 +18,6 @@ pub fn block(x: &Tensor, weights: &Weights) -> Tensor {
     x + feed_forward(x, weights)
 }
 
-#[remat::swap]
-pub fn swapped_block(x: &Tensor, weights: &Weights) -> Tensor {
-    x + feed_forward(x, weights)
-}
-
 /// A block whose hidden units are split between the ranks, each of which has a batch of its own.
 ///
 /// `shard` is this rank's columns of `up` and rows of `down`. `all_reduce` sums over the ranks.

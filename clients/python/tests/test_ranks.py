@@ -1,21 +1,16 @@
-"""The example on two ranks, and collectives that write from another thread."""
+"""The example on two ranks."""
 
 import os
 import signal
 import subprocess
 import sys
 import tempfile
-import threading
 import time
+import unittest
 from pathlib import Path
 from typing import Any
 
 import torch
-import torch.distributed as dist
-from support import PATIENCE, Case
-from torch import Tensor
-
-import rust_model
 
 EXAMPLE = Path(__file__).parent.parent / "ranks.py"
 TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2"]
@@ -42,7 +37,11 @@ def kill_with_a_file_open(process: Path, folder: str) -> None:
         time.sleep(0.01)
 
 
-class Ranks(Case):
+def bits(outcome: dict[str, Any]) -> dict[str, bytes]:
+    return {name: tensor.numpy().tobytes() for name, tensor in outcome["tensors"].items()}
+
+
+class Ranks(unittest.TestCase):
     def train(self, *arguments: str, policy: str = "") -> list[dict[str, Any]]:
         with tempfile.TemporaryDirectory() as out:
             launcher = start("--out", out, *arguments, REMAT_POLICY=policy)
@@ -55,7 +54,7 @@ class Ranks(Case):
         checkpointed, budgeted = self.train(), self.train("--budgets", "10", "18")
         for ours, theirs in zip(checkpointed + budgeted, 2 * plain, strict=True):
             self.assertEqual(ours["losses"], theirs["losses"])
-            self.assert_same([*ours["tensors"].values()], [*theirs["tensors"].values()])
+            self.assertEqual(bits(ours), bits(theirs))
             self.assertEqual(ours["collectives"], theirs["collectives"])
             # In each step, two in forward and their gradients.
             self.assertEqual(ours["collectives"]["tensor-parallel"], 5 * 4)
@@ -63,7 +62,7 @@ class Ranks(Case):
         self.assertLess(budgeted[0]["peak_bytes"], 0.8 * budgeted[1]["peak_bytes"])
 
         first, second = (rank["tensors"] for rank in checkpointed)
-        self.assert_same([first["replicated.0.up"]], [second["replicated.0.up"]])
+        self.assertTrue(first["replicated.0.up"].equal(second["replicated.0.up"]))
         self.assertFalse(first["shard.up"].equal(second["shard.up"]))
 
     def test_killing_a_rank_leaves_no_file_and_no_process(self) -> None:
@@ -79,57 +78,9 @@ class Ranks(Case):
                     ranks = [Path("/proc", pid) for pid in children.read_text().split()]
                     self.assertEqual(len(ranks), 2)
                     kill_with_a_file_open(ranks[1], swap)
-                    launcher.communicate(timeout=PATIENCE / 2)
+                    launcher.communicate(timeout=150)
                 finally:
                     launcher.terminate()
             self.assertNotEqual(launcher.returncode, 0)
             self.assertEqual([rank for rank in ranks if rank.exists()], [])
             self.assertEqual(os.listdir(swap), [])
-
-
-class Collectives(Case):
-    """Both ranks are threads of this process, so that the test can hold one back."""
-
-    def setUp(self) -> None:
-        super().setUp()
-        os.environ["GLOO_SOCKET_IFNAME"] = "lo"
-        store, self.groups = dist.HashStore(), dict[int, Any]()
-
-        def join(rank: int) -> None:
-            self.groups[rank] = dist.ProcessGroup(store, rank, 2)
-            gloo = dist.ProcessGroupGloo(store, rank, 2)
-            kind = dist.ProcessGroup.BackendType.GLOO
-            self.groups[rank]._register_backend(torch.device("cpu"), kind, gloo)
-
-        other = threading.Thread(target=join, args=[1])
-        other.start()
-        join(0)
-        other.join()
-
-    def test_a_sum_begins_while_an_operator_writes_to_the_rest_of_its_buffer(self) -> None:
-        ours, theirs, half = self.groups[0], self.groups[1], 2 << 20
-
-        def other_rank() -> None:
-            for size in (1, 1, 1, 1, half):
-                theirs.allreduce([torch.ones(size)]).wait()
-
-        def body(x: Tensor) -> Tensor:
-            # These keep Gloo's threads from the sum until the other rank comes.
-            earlier = [ours.allreduce([torch.ones(1)]) for _ in range(4)]
-            buffer = x * 2
-            first, second = buffer.detach().chunk(2)
-            work = ours.allreduce([first])
-            # It most likely comes during this slow operator. Any other time must do as well.
-            other = threading.Timer(0.02, other_rank)
-            other.start()
-            second.polygamma_(2)
-            for each in (*earlier, work):
-                each.wait()
-            other.join()
-            return buffer.sin().sin().sin().sum()
-
-        def program() -> list[Tensor]:
-            x = (torch.rand(2 * half) + 1).requires_grad_()
-            return list(torch.autograd.grad(rust_model.checkpoint(lambda: body(x)), x))
-
-        self.assertEqual(self.compare(program)["regions"][0]["operators_rerun"], 2)

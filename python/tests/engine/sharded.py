@@ -7,11 +7,12 @@ from functools import partial
 
 import torch
 import torch.distributed as dist
+from support import in_checkpoint
 from torch import nn
 from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
 from torch.utils.checkpoint import checkpoint
 
-import rust_model
+import remat
 
 # The weights are larger than the activations, so that a copy of them would show.
 WIDTH, BLOCKS, ROWS, STEPS = 128, 8, 256, 5
@@ -73,10 +74,11 @@ def train(reshards, dtype, **regions):
     tensors, peaks = [], []
     for _ in range(STEPS):
         optimizer.zero_grad()
-        loss, report = rust_model.profile(step)
+        with remat.profile() as report:
+            loss = step()
         optimizer.step()
         tensors.append(loss)
-        peaks.append(report.peak_bytes())
+        peaks.append(report.peak_bytes)
     for weight in model.parameters():
         tensors += [weight.detach().to_local(), weight.grad.to_local()]
     # The first step makes the optimiser's state and FSDP's own.
@@ -93,12 +95,13 @@ def main():
         runs[reshards, str(dtype)] = {
             "plain": run(),
             "pytorch": run(inside=partial(checkpoint, use_reentrant=False)),
-            "inside": run(inside=rust_model.checkpoint),
-            "outside": run(outside=rust_model.checkpoint),
-            "budget": run(whole=partial(rust_model.checkpoint, budget=budget // 2)),
-            "with swap": run(inside=partial(rust_model.checkpoint, swap="blocks")),
-            "swap": rust_model.with_policy(SWAP, partial(run, inside=rust_model.checkpoint)),
+            "inside": run(inside=in_checkpoint),
+            "outside": run(outside=in_checkpoint),
+            "budget": run(whole=partial(in_checkpoint, budget=budget // 2)),
+            "with swap": run(inside=partial(in_checkpoint, swap="blocks")),
         }
+        with remat.Policy.parse(SWAP):
+            runs[reshards, str(dtype)]["swap"] = run(inside=in_checkpoint)
     torch.save(runs, f"{sys.argv[1]}/rank-{dist.get_rank()}.pt")
     dist.destroy_process_group()
 

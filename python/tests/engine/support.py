@@ -1,6 +1,5 @@
 """The oracle: the same program and seed with every region off must give the same bits."""
 
-import faulthandler
 import json
 import os
 import subprocess
@@ -13,16 +12,31 @@ from typing import Any
 import torch
 from torch import Tensor
 
-import rust_model
+import remat
 
 OFF = "[[rule]]\nmatch = '*'\nmode = 'off'"
 SWAP_ALL = "[group.default]\nmin_size = 0"
 ROWS, WIDTH, HIDDEN = 512, 32, 128
 # Only a deadlock takes this long.
 PATIENCE = 300
+TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2"]
 
 Block = Callable[[Tensor, Tensor, Tensor], Tensor]
 Report = dict[str, Any]
+
+
+def plain_block(x: Tensor, up: Tensor, down: Tensor) -> Tensor:
+    hidden = torch.nn.functional.gelu(torch.layer_norm(x, x.shape[-1:]) @ up)
+    return x + torch.dropout(hidden, 0.1, True) @ down
+
+
+checkpointed_block = remat.checkpoint(plain_block)
+swapped_block = remat.swap(plain_block)
+
+
+def in_checkpoint(body: Callable[[], Any], budget: int | None = None, swap: str | None = None):
+    with remat.checkpoint(budget=budget, swap=swap):
+        return body()
 
 
 class Net:
@@ -38,7 +52,7 @@ class Net:
         self.weights = [(leaf(WIDTH, HIDDEN), leaf(HIDDEN, WIDTH)) for _ in range(blocks)]
         self.leaves = [self.x, *(weight for pair in self.weights for weight in pair)]
 
-    def loss(self, block: Block = rust_model.block) -> Tensor:
+    def loss(self, block: Block = checkpointed_block) -> Tensor:
         x = self.x
         for up, down in self.weights:
             x = block(x, up, down)
@@ -49,14 +63,15 @@ class Net:
         assert gradients
         return gradients
 
-    def step(self, block: Block = rust_model.block) -> list[Tensor]:
+    def step(self, block: Block = checkpointed_block) -> list[Tensor]:
         self.loss(block).backward()
         return self.gradients()
 
 
 def run(program: Callable[[], Sequence[Tensor]], policy: str) -> tuple[list[Tensor], Report]:
     torch.manual_seed(0)
-    tensors, report = rust_model.with_policy(policy, lambda: rust_model.profile(program))
+    with remat.Policy.parse(policy), remat.profile() as report:
+        tensors = program()
     return [*tensors, torch.get_rng_state()], json.loads(report.to_json())
 
 
@@ -78,11 +93,6 @@ def in_child(code: str, **environment: str) -> subprocess.CompletedProcess[str]:
 
 
 class Case(unittest.TestCase):
-    def setUp(self) -> None:
-        # It needs no GIL, so it ends a deadlock with each thread's stack.
-        faulthandler.dump_traceback_later(PATIENCE, exit=True)
-        self.addCleanup(faulthandler.cancel_dump_traceback_later)
-
     def assert_same(self, actual: Sequence[Tensor], expected: Sequence[Tensor]) -> None:
         self.assertGreater(len(expected), 0)
         self.assertEqual(len(actual), len(expected))

@@ -1,18 +1,27 @@
-"""Rust's regions under each of Python's ways to run backward."""
+"""Regions under each of Python's ways to run backward."""
 
 import resource
 from pathlib import Path
 from typing import Any
 
 import torch
-from support import OFF, SWAP_ALL, Block, Case, Net, run, total
+from support import (
+    OFF,
+    SWAP_ALL,
+    Block,
+    Case,
+    Net,
+    checkpointed_block,
+    in_checkpoint,
+    run,
+    swapped_block,
+    total,
+)
 from torch import Tensor
-
-import rust_model
 
 
 def under_budget(net: Net, budget: int, swap: str | None = None) -> Tensor:
-    return rust_model.checkpoint(net.loss, budget=budget, swap=swap)
+    return in_checkpoint(net.loss, budget=budget, swap=swap)
 
 
 class Backward(Case):
@@ -22,21 +31,13 @@ class Backward(Case):
         self.assertEqual(total(report, "matmuls_rerun"), 8)
 
     def test_swaps_are_prefetched(self) -> None:
-        report = self.compare(lambda: Net(16).step(rust_model.swapped_block), SWAP_ALL, share=0.5)
+        report = self.compare(lambda: Net(16).step(swapped_block), SWAP_ALL, share=0.5)
         (group,) = report["groups"]
         self.assertGreater(group["bytes_moved"], 0)
         self.assertEqual(group["prefetch_misses"], 0)
 
-    def test_backward_from_rust(self) -> None:
-        def program() -> list[Tensor]:
-            net = Net()
-            rust_model.backward(net.loss())
-            return net.gradients()
-
-        self.compare(program, share=0.4)
-
     def test_grad_and_a_retained_graph(self) -> None:
-        for block in (rust_model.block, rust_model.swapped_block):
+        for block in (checkpointed_block, swapped_block):
 
             def program(block: Block = block) -> list[Tensor]:
                 net = Net(16)
@@ -88,7 +89,7 @@ class Backward(Case):
     def test_an_exception_ends_the_region(self) -> None:
         net = Net()
         with self.assertRaises(ZeroDivisionError):
-            rust_model.checkpoint(lambda: net.loss().item() / 0)
+            in_checkpoint(lambda: net.loss().item() / 0)
         self.assertEqual(self.compare(lambda: Net().step(), share=0.4)["overlaps"], [])
 
 
@@ -117,7 +118,7 @@ class Budgets(Case):
                 optimizer.step()
             return net.leaves
 
-        self.compare(lambda: rust_model.checkpoint(loop, budget=4 << 20), share=0.5)
+        self.compare(lambda: in_checkpoint(loop, budget=4 << 20), share=0.5)
 
     def test_an_allocation_that_fails_in_backward_is_tried_again(self) -> None:
         large = 16 << 20
@@ -133,7 +134,7 @@ class Budgets(Case):
 
         def program() -> list[Tensor]:
             x = torch.ones(large, requires_grad=True)
-            loss = rust_model.checkpoint(lambda: x.sin().sin().sin().sin().sum(), budget=2 << 30)
+            loss = in_checkpoint(lambda: x.sin().sin().sin().sin().sum(), budget=2 << 30)
             loss.register_hook(allocate)
             loss.backward()
             assert x.grad is not None

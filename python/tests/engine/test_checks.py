@@ -5,10 +5,8 @@ from contextlib import contextmanager
 from typing import Any
 
 import torch
-from support import Case, Net, in_child, total
+from support import Case, Net, in_checkpoint, in_child, total
 from torch import Tensor
-
-import rust_model
 
 # remat learns for the whole process, so each of these has one of its own.
 UNSTEADY = """
@@ -30,13 +28,13 @@ def step(wrap):
 
 def fails(budget=None):
     try:
-        step(lambda body: rust_model.checkpoint(body, budget=budget))
+        step(lambda body: in_checkpoint(body, budget=budget))
     except RuntimeError as error:
         print(error)
         return True
     return False
 """
-AFTERWARDS = "assert torch.equal(step(rust_model.checkpoint), step(lambda body: body()))"
+AFTERWARDS = "assert torch.equal(step(in_checkpoint), step(lambda body: body()))"
 
 
 class Kernels(Case):
@@ -77,10 +75,10 @@ def step(wrap):
     return x.grad
 
 try:
-    step(rust_model.checkpoint)
+    step(in_checkpoint)
 except RuntimeError as error:
     print(error)
-assert torch.equal(step(rust_model.checkpoint), step(lambda body: body()))
+assert torch.equal(step(in_checkpoint), step(lambda body: body()))
 """
 
 
@@ -119,7 +117,7 @@ before, x = settings(), Net(1).x
 backends.mkldnn.matmul.fp32_precision = backends.mkldnn.conv.fp32_precision = "bf16"
 backends.mkldnn.rnn.fp32_precision, backends.cudnn.conv.fp32_precision = "bf16", "ieee"
 with backends.nnpack.flags(enabled=False):
-    loss = rust_model.checkpoint(lambda: x.sinh().sin().sum())
+    loss = in_checkpoint(lambda: x.sinh().sin().sum())
 for owner, precision in zip(owners, before):
     owner.fp32_precision = precision
 loss.backward()
@@ -145,7 +143,7 @@ class Settings(Case):
             def program(owner: Any = owner) -> list[Tensor]:
                 net = Net(1)
                 with precision(owner):
-                    loss = rust_model.checkpoint(lambda: body(net.x, net.weights[0][0]))
+                    loss = in_checkpoint(lambda: body(net.x, net.weights[0][0]))
                 loss.backward()
                 # Both still inherit theirs.
                 with precision(mkldnn):
@@ -159,7 +157,7 @@ class Settings(Case):
             x, counts = Net(1).x, torch.arange(2**24, 2**24 + 32)
             torch.set_default_dtype(torch.float64)
             try:
-                loss = rust_model.checkpoint(lambda: (x + (counts > 2**24 + 4.5)).sin().sum())
+                loss = in_checkpoint(lambda: (x + (counts > 2**24 + 4.5)).sin().sum())
             finally:
                 torch.set_default_dtype(torch.float32)
             return list(torch.autograd.grad(loss, x))
@@ -180,7 +178,7 @@ class Tracing(Case):
                 compiled: Callable[..., Tensor] = torch.compile(function, backend=backend)
                 for length in (8, 9, 10):
                     x = net.x[:length].clone()
-                    y = rust_model.checkpoint(lambda x=x: compiled(x, net.weights[0][0]))
+                    y = in_checkpoint(lambda x=x: compiled(x, net.weights[0][0]))
                     y.sum().backward()
                 return net.gradients()
 
@@ -198,7 +196,7 @@ class Tracing(Case):
 
             def program(budget: int | None = budget) -> list[Tensor]:
                 net = Net(1)
-                rust_model.checkpoint(lambda: body(net.x), budget=budget).backward()
+                in_checkpoint(lambda: body(net.x), budget=budget).backward()
                 return net.gradients()
 
             self.compare(program)

@@ -1,9 +1,7 @@
 """An autograd.Function gets back what it saved, and may do with it what it does without remat."""
 
 import torch
-from support import SWAP_ALL, Case, Net, total
-
-import rust_model
+from support import SWAP_ALL, Case, Net, in_checkpoint, total
 
 SWAP = f"[[rule]]\nmatch = '*'\nmode = 'swap'\n{SWAP_ALL}\nin_flight = 0"
 
@@ -31,7 +29,7 @@ def both(x, weight):
 class Functions(Case):
     def check(self, product, prepare=lambda weight: None):
         def block(x, up, down):
-            return rust_model.checkpoint(lambda: x + product(x.sin(), up).sin().sin() @ down)
+            return in_checkpoint(lambda: x + product(x.sin(), up).sin().sin() @ down)
 
         def program():
             net = Net()

@@ -3,11 +3,9 @@
 from collections.abc import Callable
 
 import torch
-from support import Case, total
+from support import Case, in_checkpoint, total
 from torch import Tensor
 from torch.nn import functional
-
-import rust_model
 
 M, K, N = 16, 96, 32
 KEEP = "[[rule]]\nmatch = '*'\nkeep = ['matmul']"
@@ -42,7 +40,7 @@ class Matmuls(Case):
     def check(self, product: Callable[[], Tensor], multiple: float) -> None:
         def program() -> list[Tensor]:
             weight = torch.ones(N, requires_grad=True)
-            loss = rust_model.checkpoint(lambda: (product() * weight).sum())
+            loss = in_checkpoint(lambda: (product() * weight).sum())
             return list(torch.autograd.grad(loss, weight))
 
         report = self.compare(program)

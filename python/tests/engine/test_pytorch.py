@@ -5,13 +5,22 @@ from functools import partial
 from typing import Any
 
 import torch
-from support import OFF, SWAP_ALL, Block, Case, Net, run, total
+from support import (
+    OFF,
+    SWAP_ALL,
+    Block,
+    Case,
+    Net,
+    checkpointed_block,
+    in_checkpoint,
+    run,
+    swapped_block,
+    total,
+)
 from torch import Tensor
 from torch.autograd.graph import saved_tensors_hooks
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.checkpoint import checkpoint
-
-import rust_model
 
 
 def python_block(x: Tensor, up: Tensor, down: Tensor) -> Tensor:
@@ -23,7 +32,7 @@ def in_pytorchs(block: Block, reentrant: bool) -> Block:
 
 
 def in_remats(block: Block) -> Block:
-    return lambda *tensors: rust_model.checkpoint(lambda: block(*tensors))
+    return lambda *tensors: in_checkpoint(lambda: block(*tensors))
 
 
 def both(first: Block, second: Block) -> Block:
@@ -37,7 +46,7 @@ def stepper(block: Block) -> Callable[[], list[Tensor]]:
 class Checkpoints(Case):
     def test_side_by_side(self) -> None:
         for reentrant in (False, True):
-            block = both(rust_model.block, in_pytorchs(python_block, reentrant))
+            block = both(checkpointed_block, in_pytorchs(python_block, reentrant))
             self.compare(stepper(block), share=0.5)
 
     def test_pytorchs_inside_remats(self) -> None:
@@ -46,7 +55,7 @@ class Checkpoints(Case):
             self.compare(stepper(block), share=0.5)
 
     def test_remats_inside_a_reentrant_one(self) -> None:
-        for block in (rust_model.block, rust_model.swapped_block):
+        for block in (checkpointed_block, swapped_block):
 
             def program(block: Block = block) -> list[Tensor]:
                 net = Net(16)
@@ -56,7 +65,7 @@ class Checkpoints(Case):
             self.compare(program, SWAP_ALL, share=0.5)
 
     def test_remats_inside_the_other_kind_which_stops_early(self) -> None:
-        for block in (rust_model.block, rust_model.swapped_block):
+        for block in (checkpointed_block, swapped_block):
             expected, plain = run(stepper(block), OFF)
             actual, report = run(stepper(in_pytorchs(block, False)), SWAP_ALL)
             self.assert_same(actual, expected)
@@ -64,7 +73,7 @@ class Checkpoints(Case):
             self.assertIn("saves no memory inside PyTorch's checkpoint", report["warnings"][0])
 
     def test_a_policy_that_treats_the_second_run_otherwise(self) -> None:
-        block = in_pytorchs(both(rust_model.block, both(rust_model.block, python_block)), False)
+        block = in_pytorchs(both(checkpointed_block, both(checkpointed_block, python_block)), False)
         self.compare(stepper(block), "[[rule]]\nmatch = '*block'\nevery = 3\nmode = 'off'")
 
 
@@ -83,9 +92,9 @@ class Hooks(Case):
 
         def program() -> list[Tensor]:
             shapes: list[int] = []
-            around = hooked(rust_model.block, shapes)
+            around = hooked(checkpointed_block, shapes)
             within = in_remats(both(python_block, hooked(python_block, shapes)))
-            gradients = Net().step(both(both(around, within), rust_model.block))
+            gradients = Net().step(both(both(around, within), checkpointed_block))
             return [*gradients, torch.tensor(shapes)]
 
         self.compare(program, share=0.6)
@@ -120,9 +129,9 @@ class Transforms(Case):
     def test_a_mode_in_forward_only(self) -> None:
         def block(x: Tensor, up: Tensor, down: Tensor) -> Tensor:
             with Doubling():
-                return rust_model.block(x, up, down)
+                return checkpointed_block(x, up, down)
 
-        self.compare(stepper(both(block, rust_model.block)), share=0.7)
+        self.compare(stepper(both(block, checkpointed_block)), share=0.7)
 
     def test_a_mode_in_backward_sees_no_replay(self) -> None:
         def program() -> list[Tensor]:
@@ -137,10 +146,10 @@ class Transforms(Case):
     def test_torch_func(self) -> None:
         def gradient() -> list[Tensor]:
             net = Net(1)
-            return [torch.func.grad(lambda x: rust_model.block(x, *net.weights[0]).sum())(net.x)]
+            return [torch.func.grad(lambda x: checkpointed_block(x, *net.weights[0]).sum())(net.x)]
 
         def mapped(x: Tensor, up: Tensor, down: Tensor) -> Tensor:
-            block = torch.vmap(rust_model.block, (0, None, None), randomness="different")
+            block = torch.vmap(checkpointed_block, (0, None, None), randomness="different")
             result: Tensor = block(x.unflatten(0, (4, -1)), up, down).flatten(0, 1)
             return result
 

@@ -4,10 +4,8 @@ import threading
 from collections.abc import Callable
 
 import torch
-from support import Case, Net
+from support import Case, Net, in_checkpoint
 from torch import Tensor
-
-import rust_model
 
 
 def dispatch_keys() -> str:
@@ -17,12 +15,12 @@ def dispatch_keys() -> str:
 
 
 def budgeted() -> Tensor:
-    return rust_model.checkpoint(Net().loss, budget=1 << 30)
+    return in_checkpoint(Net().loss, budget=1 << 30)
 
 
 def partly_overwritten() -> Tensor:
     history, weight = torch.ones(8, 64), torch.ones(64, requires_grad=True)
-    loss = rust_model.checkpoint(lambda: (history[0] + weight).sin().sum())
+    loss = in_checkpoint(lambda: (history[0] + weight).sin().sum())
     history[1] = 2
     return loss
 

@@ -8,7 +8,7 @@ import resource
 x = torch.ones(8192, requires_grad=True)
 x.sin().sum().backward()
 for budget in (None, 1 << 20):
-    loss = rust_model.checkpoint(lambda: (x[:, None] * x).sin().sum(), budget=budget)
+    loss = in_checkpoint(lambda: (x[:, None] * x).sin().sum(), budget=budget)
     limits = resource.getrlimit(resource.RLIMIT_AS)
     pages = int(Path("/proc/self/statm").read_text().split()[0])
     resource.setrlimit(resource.RLIMIT_AS, (pages * resource.getpagesize() + (64 << 20), limits[1]))

@@ -6,11 +6,8 @@ import tempfile
 from pathlib import Path
 
 import torch
-from support import Case, Net, total
-from test_ranks import TORCHRUN
+from support import TORCHRUN, Case, Net, in_checkpoint, total
 from torch import Tensor
-
-import rust_model
 
 
 class Sharding(Case):
@@ -24,7 +21,7 @@ class Sharding(Case):
                 storage.resize_(contents.nbytes)
                 weight.data.copy_(contents)
 
-            y = rust_model.checkpoint(lambda: (net.x @ weight).sin().cos())
+            y = in_checkpoint(lambda: (net.x @ weight).sin().cos())
             storage.resize_(0)
             y.register_hook(refill)
             y.sum().backward()

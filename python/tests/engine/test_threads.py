@@ -4,10 +4,16 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import torch
-from support import PATIENCE, SWAP_ALL, Case, Net, run
+from support import (
+    PATIENCE,
+    SWAP_ALL,
+    Case,
+    Net,
+    in_checkpoint,
+    run,
+    swapped_block,
+)
 from torch import Tensor
-
-import rust_model
 
 
 def steady_block(x: Tensor, up: Tensor, down: Tensor) -> Tensor:
@@ -19,7 +25,7 @@ class Threads(Case):
     def test_backward_on_another_thread_than_forward(self) -> None:
         def program() -> list[Tensor]:
             net = Net()
-            loss = net.loss(rust_model.swapped_block) + net.loss()
+            loss = net.loss(swapped_block) + net.loss()
             with ThreadPoolExecutor(1) as pool:
                 pool.submit(loss.backward).result()
             return net.gradients()
@@ -32,7 +38,7 @@ class Threads(Case):
 
         def train(budget: int | None) -> int:
             def step() -> list[Tensor]:
-                loss = rust_model.checkpoint(lambda: net.loss(steady_block), budget, "default")
+                loss = in_checkpoint(lambda: net.loss(steady_block), budget, "default")
                 # It takes a pointer, with the GIL, to what the other threads are replaying from.
                 net.weights[3][0].data_ptr()
                 return list(torch.autograd.grad(loss, net.leaves))
@@ -60,7 +66,7 @@ class Threads(Case):
         x, bias = torch.ones(64, requires_grad=True), torch.ones(64)
         inputs = [torch.ones(64)]
         vars(inputs[0].untyped_storage())["rider"] = Rider()
-        loss = rust_model.checkpoint(lambda: ((x + bias).sin() + inputs.pop()).sin().sum())
+        loss = in_checkpoint(lambda: ((x + bias).sin() + inputs.pop()).sin().sum())
         self.assertFalse(is_dying.is_set())
         with ThreadPoolExecutor(1) as pool:
             backward = pool.submit(loss.backward)

@@ -7,10 +7,8 @@ from functools import partial
 from typing import Any
 
 import torch
-from support import OFF, Case, Net, run, total
+from support import OFF, Case, Net, in_checkpoint, run, total
 from torch import Tensor
-
-import rust_model
 
 # Given a tensor before forward, it returns what changes that after forward.
 Writer = Callable[[Tensor], Callable[[], object]]
@@ -42,7 +40,7 @@ WRITERS: dict[str, Writer] = {
 def shifted(bias: Tensor, write: Callable[[], object]) -> list[Tensor]:
     """Autograd does not save `bias`, but a replay reads it."""
     net = Net(1)
-    loss = rust_model.checkpoint(lambda: (net.x + bias).sin().cos().sum())
+    loss = in_checkpoint(lambda: (net.x + bias).sin().cos().sum())
     write()
     loss.backward()
     return [*net.gradients(), bias]
@@ -131,7 +129,7 @@ class Writes(Case):
         def program() -> list[Tensor]:
             net = Net(1)
             x = net.x + 1
-            rust_model.checkpoint(lambda: (x * 3).cos() + Cube.apply(x)).sum().backward()
+            in_checkpoint(lambda: (x * 3).cos() + Cube.apply(x)).sum().backward()
             return net.gradients()
 
         self.assertEqual(total(self.compare(program), "operators_rerun"), 1)
@@ -139,7 +137,7 @@ class Writes(Case):
     def test_of_new_data_to_a_saved_tensor_that_is_then_dropped(self) -> None:
         def program() -> list[Tensor]:
             net, scales = Net(1), [torch.randn(32)]
-            loss = rust_model.checkpoint(lambda: (net.x * scales[0]).sin().sum())
+            loss = in_checkpoint(lambda: (net.x * scales[0]).sin().sum())
             scales.pop().data = torch.ones(32)
             loss.backward()
             return net.gradients()

@@ -16,7 +16,9 @@ class Loss:
 
     def step(self) -> float:
         hidden, weight = self.inputs
-        loss = torch.nn.functional.linear_cross_entropy(hidden, weight, self.tensors["targets"], options=self.options)
+        loss = torch.nn.functional.linear_cross_entropy(
+            hidden, weight, self.tensors["targets"], options=self.options
+        )
         torch.autograd.grad(loss, self.inputs)
         return loss.item()
 

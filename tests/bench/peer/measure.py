@@ -22,7 +22,9 @@ def peak_and_matmuls(model: Model, way: str) -> tuple[int, int]:
     return peak_and_matmuls_of(lambda: seconds(model, way), model.input.is_cuda, is_compiled(way))
 
 
-def peak_and_matmuls_of(step: Callable[[], object], is_cuda: bool, compiled: bool) -> tuple[int, int]:
+def peak_and_matmuls_of(
+    step: Callable[[], object], is_cuda: bool, compiled: bool
+) -> tuple[int, int]:
     step()
     if is_cuda:
         torch.cuda.reset_peak_memory_stats()
