@@ -13,6 +13,8 @@ source "$root/scripts/versions.sh"
 source "$root/scripts/gpu.sh"
 # shellcheck source=scripts/python.sh
 source "$root/scripts/python.sh"
+# shellcheck source=scripts/wheel.sh
+source "$root/scripts/wheel.sh"
 # shellcheck source=scripts/cuda.sh
 source "$root/scripts/cuda.sh"
 # shellcheck source=scripts/rust-bert.sh
@@ -25,7 +27,9 @@ Usage: ./x COMMAND [ARGS]
   demo [ARGS]   Train a model with and without remat (./x demo --help)
   ranks [ARGS]  Train a Rust model from Python, on two ranks (./x ranks --help)
   test [ARGS]   Run every test; ARGS go to cargo test
-  python [ARGS] Run the tests inside Python; ARGS go to unittest
+  python [ARGS] Run the tests of the Python package and extension; ARGS go to pytest
+  sweep [ARGS]  Check the package on the models of five libraries (./x sweep --help)
+  wheel         Build the package's wheel, install it and a git URL anew, and run the example
   cuda [ARGS]   Run libtorch's CUDA code on a stand-in, with no GPU; ARGS go to unittest
   lint          Run rustfmt, clippy and rustdoc, with warnings denied, and look for import cycles
   bench [ARGS]  Measure remat against PyTorch (./x bench --help)
@@ -76,7 +80,17 @@ case $command in
   python)
     set_up
     build_extension --lib
-    test_extension "$@"
+    build_package
+    test_python "$@"
+    ;;
+  sweep)
+    set_up
+    build_package
+    exec python3 "$root/python/sweep/sweep.py" "$@"
+    ;;
+  wheel)
+    set_up
+    check_wheel
     ;;
   cuda)
     set_up

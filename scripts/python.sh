@@ -1,6 +1,6 @@
 # shellcheck shell=bash
-# Builds the Python extension in clients/python, and runs its example and tests. Sourced by ./x, after
-# setup.sh.
+# Builds the package in python/ and the extension in clients/python, and runs their tests. Sourced by ./x,
+# after setup.sh.
 # shellcheck disable=SC2154 # Its caller sets root.
 
 check_python() {
@@ -20,8 +20,46 @@ build_extension() {
   prepend PYTHONPATH "$(cd "$target/python" && pwd)"
 }
 
-test_extension() {
-  python3 -B -m unittest discover --start-directory "$root/clients/python/tests" "$@"
+site_packages() { "$1/bin/python3" -c 'import sysconfig; print(sysconfig.get_path("purelib"))'; }
+
+# Lets python3 import pytest and the libraries of models.
+use_libraries() {
+  check_python
+  local list=$root/python/requirements.txt folder
+  folder=$cache/libraries-$({ cat "$list" && echo "$LIBTORCH"; } | cksum | cut -d ' ' -f 1)
+  # pip sees the chosen torch, and so installs no other.
+  PYTHONPATH=$(dirname "$LIBTORCH") install_once "$folder" \
+    "Installing pytest and five libraries of models into $folder, once." \
+    --no-compile --requirement "$list" "torch==$(libtorch_version "$LIBTORCH")"
+  prepend PYTHONPATH "$(site_packages "$folder")"
+  PATH=$PATH:$folder/bin
+}
+
+# Lets python3 import remat: build_package [MATURIN_ARGS]
+build_package() {
+  use_libraries
+  local target=${CARGO_TARGET_DIR:-$root/target}
+  mkdir -p "$target/python"
+  target=$(cd "$target" && pwd)
+  CARGO_TARGET_DIR=$target MATURIN_PEP517_ARGS=${*@Q} python3 -m pip install --quiet --no-build-isolation \
+    --no-deps --upgrade --target "$target/python" "$root/python"
+  prepend PYTHONPATH "$target/python"
+}
+
+# Needs the package and the extension, each of which has an engine and so a process of its own.
+test_python() {
+  local folder status has_run=
+  for folder in python/tests clients/python/tests; do
+    status=0
+    OMP_NUM_THREADS=${OMP_NUM_THREADS:-1} python3 -m pytest "$root/$folder" "$@" || status=$?
+    # With 5, pytest says that a filter has matched nothing.
+    case $status in
+      0) has_run=1 ;;
+      5) ;;
+      *) return "$status" ;;
+    esac
+  done
+  [ -n "$has_run" ] || fail "no test matches"
 }
 
 run_ranks() {

@@ -1,11 +1,9 @@
-"""Prints a Cargo configuration under which the extension links the workspace's tch and jemalloc.
+"""Prints a Cargo configuration under which another build links the workspace's C and C++.
 
-Their C and C++ take minutes to compile, and the extension needs only one more file of tch's.
-Standard input has the JSON messages of a build of the workspace. That file is compiled into the
-folder that the only argument names. With no argument, only jemalloc is reused, as a build against
-another tch needs.
+Those take minutes to compile. Standard input has the JSON messages of a build of the workspace.
 """
 
+import argparse
 import json
 import os
 import shlex
@@ -16,6 +14,8 @@ from pathlib import Path
 from typing import Any
 
 Message = dict[str, Any]
+# By their `links` keys.
+PACKAGES = {"jemalloc": "tikv-jemalloc-sys", "remat_shim": "remat", "tch": "torch-sys"}
 
 
 def find(messages: list[Message], reason: str, package: str) -> Message:
@@ -45,17 +45,25 @@ def print_override(links: str, run: Message, **metadata: str) -> None:
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("links", nargs="+", choices=PACKAGES)
+    parser.add_argument(
+        "--bridge", type=Path, help="a folder for the one more file of tch's that extensions need"
+    )
+    arguments = parser.parse_args()
     messages = [json.loads(line) for line in sys.stdin]
-    print_override("jemalloc", find(messages, "build-script-executed", "tikv-jemalloc-sys"))
-    if len(sys.argv) == 1:
-        return
-    folder, libtorch = Path(sys.argv[1]).resolve(), Path(os.environ["LIBTORCH"])
-    manifest = Path(find(messages, "compiler-artifact", "torch-sys")["manifest_path"])
-    compile_python_bridge(manifest.parent, libtorch, folder)
-    tch = find(messages, "build-script-executed", "torch-sys")
-    tch["linked_libs"] = ["static=tch_python", *dict.fromkeys(tch["linked_libs"]), "torch_python"]
-    tch["linked_paths"].append(f"native={folder}")
-    print_override("tch", tch, libtorch_lib=str(libtorch / "lib"))
+    for links in arguments.links:
+        run = find(messages, "build-script-executed", PACKAGES[links])
+        if links != "tch":
+            print_override(links, run)
+            continue
+        folder, libtorch = arguments.bridge.resolve(), Path(os.environ["LIBTORCH"])
+        manifest = Path(find(messages, "compiler-artifact", "torch-sys")["manifest_path"])
+        compile_python_bridge(manifest.parent, libtorch, folder)
+        libraries = dict.fromkeys(run["linked_libs"])
+        run["linked_libs"] = ["static=tch_python", *libraries, "torch_python"]
+        run["linked_paths"].append(f"native={folder}")
+        print_override(links, run, libtorch_lib=str(libtorch / "lib"))
 
 
 if __name__ == "__main__":

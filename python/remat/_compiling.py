@@ -36,8 +36,8 @@ class Absent:
     def __call__(self, target: T) -> T:
         return target
 
-    def __enter__(self) -> "Absent":
-        return self
+    def __enter__(self) -> None:
+        pass
 
     def __exit__(self, *exception: object) -> None:
         pass

@@ -98,7 +98,7 @@ def images(side: int = PIXELS) -> Tensor:
 
 def _classifier(model: nn.Module, use_own_checkpoints: Callable[[], object]) -> Subject:
     batch, classes = images(), torch.randint(10, (BATCH,))
-    loss = lambda: nn.functional.cross_entropy(model(batch), classes)  # noqa: E731
+    loss = lambda: nn.functional.cross_entropy(model(batch), classes)
     return Subject(model, loss, use_own_checkpoints)
 
 
@@ -133,5 +133,5 @@ def of_diffusers(name: str, settings: dict[str, Any], **shapes: Any) -> Subject:
 
     model = getattr(diffusers, name)(**settings)
     inputs = {key: torch.randn(it) if isinstance(it, tuple) else it for key, it in shapes.items()}
-    loss = lambda: model(**inputs).sample.square().mean()  # noqa: E731
+    loss = lambda: model(**inputs).sample.square().mean()
     return Subject(model, loss, model.enable_gradient_checkpointing)

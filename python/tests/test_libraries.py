@@ -123,7 +123,9 @@ def test_the_guides_code(tmp_path):
     names = {"model": llama(), "dataset": [{"input_ids": row, "labels": row} for row in WORDS]}
     names["batch"] = {"input_ids": WORDS, "labels": WORDS}
     plain = step(model := llama(), lambda _: model(**names["batch"]).loss)
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "book/src/pytorch.md").read_text(), re.S)
+    blocks = re.findall(
+        r"```python\n(.*?)```", (ROOT / "book/src/pytorch.md").read_text(), re.DOTALL
+    )
     accelerate.state.AcceleratorState._reset_state(True)
     with contextlib.chdir(tmp_path):
         for block in blocks:
