@@ -80,12 +80,12 @@ case $command in
   python)
     set_up
     build_extension --lib
-    build_package
+    build_package --profile release
     test_python "$@"
     ;;
   sweep)
     set_up
-    build_package
+    build_package --profile release
     exec python3 "$root/python/sweep/sweep.py" "$@"
     ;;
   wheel)

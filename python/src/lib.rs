@@ -25,7 +25,7 @@ mod _native {
     };
 
     #[pymodule_init]
-    fn init(_: &Bound<'_, PyModule>) -> PyResult<()> {
+    fn init(_module: &Bound<'_, PyModule>) -> PyResult<()> {
         // Every panic becomes an exception. Each extension has its own copy of this hook.
         std::panic::set_hook(Box::new(|_| ()));
         remat::__private::install(crate::warnings::queue).map_err(PyImportError::new_err)
