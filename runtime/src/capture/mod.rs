@@ -10,6 +10,7 @@ mod record;
 mod results;
 pub(crate) mod rivals;
 mod saved;
+mod staging;
 mod whole_step;
 mod writes;
 
