@@ -1,11 +1,16 @@
 """Small models of five libraries, unedited, with random weights and dropout on."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+import diffusers
+import peft
+import timm
 import torch
+import torchvision
+import transformers
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
@@ -18,6 +23,8 @@ class Subject:
     loss: Callable[[], Tensor]
     # Turns on the library's own checkpointing, for good.
     use_own_checkpoints: Callable[[], object]
+    # The class of its blocks, if their checkpoints lie inside their `forward`.
+    block: type[nn.Module] | None = None
 
 
 def _sizes(value: object, names: str) -> dict[str, object]:
@@ -53,8 +60,6 @@ EXTRA_CONFIG: dict[str, dict[str, object]] = {
 
 
 def small_config(kind: str) -> Any:
-    import transformers
-
     usual = transformers.AutoConfig.for_model(kind).to_dict()
     settings = {key: value for key, value in SMALL_CONFIG.items() if key in usual}
     is_rate = {key for key, value in usual.items() if isinstance(value, float)}
@@ -66,8 +71,6 @@ def small_config(kind: str) -> Any:
 
 
 def of_transformers(task: str, kind: str) -> Subject:
-    import transformers
-
     model = getattr(transformers, f"AutoModelFor{task}").from_config(small_config(kind))
     words = torch.randint(2, WORDS, (BATCH, LENGTH))
     # The last row is padded, as in a real batch.
@@ -79,17 +82,16 @@ def of_transformers(task: str, kind: str) -> Subject:
         "AudioClassification": {"input_values": torch.randn(BATCH, 8000), "labels": classes},
         "SpeechSeq2Seq": {"input_features": torch.randn(BATCH, 80, 2 * LENGTH), "labels": words},
     }.get(task, {"input_ids": words, "attention_mask": mask, "labels": words})
-    return Subject(model, lambda: model(**inputs).loss, model.gradient_checkpointing_enable)
+    block = transformers.modeling_layers.GradientCheckpointingLayer
+    return Subject(model, lambda: model(**inputs).loss, model.gradient_checkpointing_enable, block)
 
 
 def of_peft(method: str, **settings: Any) -> Subject:
-    import peft
-
     base = of_transformers("CausalLM", "llama")
     config = getattr(peft, f"{method}Config")(task_type="CAUSAL_LM", **settings)
     model = peft.get_peft_model(base.model, config)
     words = torch.randint(2, WORDS, (BATCH, LENGTH))
-    return Subject(model, lambda: model(words, labels=words).loss, base.use_own_checkpoints)
+    return replace(base, model=model, loss=lambda: model(words, labels=words).loss)
 
 
 def images(side: int = PIXELS) -> Tensor:
@@ -103,8 +105,6 @@ def _classifier(model: nn.Module, use_own_checkpoints: Callable[[], object]) -> 
 
 
 def of_timm(name: str, settings: dict[str, Any]) -> Subject:
-    import timm
-
     model: Any = timm.create_model(
         name, num_classes=10, drop_rate=0.1, drop_path_rate=0.1, **settings
     )
@@ -113,24 +113,25 @@ def of_timm(name: str, settings: dict[str, Any]) -> Subject:
 
 def of_torchvision(path: str, block: str, *arguments: Any, **settings: Any) -> Subject:
     """torchvision has no checkpointing, so its users put PyTorch's on each block."""
-    import torchvision
-
     make: Any = torchvision.models
     for name in path.split("."):
         make = getattr(make, name)
     model = make(*arguments, num_classes=10, **settings)
 
-    def use_checkpoints() -> None:
-        for module in model.modules():
-            if type(module).__name__ == block:
-                module._call_impl = partial(checkpoint, module._call_impl, use_reentrant=False)
+    blocks = [module for module in model.modules() if type(module).__name__ == block]
 
-    return _classifier(model, use_checkpoints)
+    def call(forward: Callable[..., Tensor], x: Tensor | list[Tensor]) -> Any:
+        # A DenseNet goes on to append to the list.
+        return checkpoint(forward, list(x) if isinstance(x, list) else x, use_reentrant=False)
+
+    def use_checkpoints() -> None:
+        for module in blocks:
+            module.forward = partial(call, module.forward)
+
+    return replace(_classifier(model, use_checkpoints), block=type(blocks[0]))
 
 
 def of_diffusers(name: str, settings: dict[str, Any], **shapes: Any) -> Subject:
-    import diffusers
-
     model = getattr(diffusers, name)(**settings)
     inputs = {key: torch.randn(it) if isinstance(it, tuple) else it for key, it in shapes.items()}
     loss = lambda: model(**inputs).sample.square().mean()

@@ -1,6 +1,7 @@
 """Trains one architecture in each way, and compares it with the plain step."""
 
 import contextlib
+import gc
 import json
 import re
 import warnings
@@ -129,6 +130,7 @@ class Trial:
             self.check(again is None, f"the advised budget of {advice} asks for {again}")
 
         self.subject.use_own_checkpoints()
+        self.step()
         outcome.own = self.step().report.peak_bytes / whole
         ratio = outcome.checkpoint / outcome.own
         self.check(ratio <= MOST_OF_OWN_PEAK, f"checkpoint: {ratio:.2f} of the library's own peak")
@@ -136,6 +138,8 @@ class Trial:
 
 def blocks_of(subject: Subject) -> list[str]:
     """The outermost modules that the library's own checkpoints cover."""
+    if subject.block is not None:
+        return [path for path, it in subject.model.named_modules() if isinstance(it, subject.block)]
     blocks: dict[str, None] = {}
     depth = 0
 
@@ -164,6 +168,11 @@ def try_architecture(make: Callable[[], Subject]) -> Outcome:
     with warnings.catch_warnings():
         # remat's are in the reports.
         warnings.simplefilter("ignore")
-        trial = Trial(make)
-        trial.run(blocks_of(make()))
+        blocks, trial = blocks_of(make()), Trial(make)
+        # Older tensors that were freed during a step would count against its peak.
+        gc.disable()
+        try:
+            trial.run(blocks)
+        finally:
+            gc.enable()
     return trial.outcome

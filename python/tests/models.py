@@ -1,5 +1,6 @@
 """A small model, and the comparison of its step with the plain one."""
 
+import gc
 import json
 import os
 import subprocess
@@ -71,14 +72,17 @@ class Step:
     def assert_saves(self, share, plain=None):
         plain = plain or step(Model())
         assert self.bits == plain.bits
-        assert self.report.peak_bytes < share * plain.report.peak_bytes
+        actual = self.report.peak_bytes / plain.report.peak_bytes
+        assert actual < share, actual
 
 
 def step(model, forward=None):
     torch.manual_seed(1)
     x = torch.randn(512, 32)
+    # Older tensors that were freed during the step would count against its peak.
+    gc.collect(1)
     with remat.profile() as report:
-        loss = (forward or model)(x)
+        loss = (model if forward is None else forward)(x)
         loss.backward()
     gradients = [weight.grad for weight in model.parameters()]
     return Step(bits([loss, *gradients, *model.buffers(), torch.get_rng_state()]), report)
