@@ -185,6 +185,7 @@ struct Determinism {
 };
 REMAT_LAYOUT(Determinism, 4, is_single_threaded, 3);
 
+uint64_t remat_thread_count() { return at::get_num_threads(); }
 bool remat_is_inside_parallel_loop() { return at::in_parallel_region(); }
 
 Determinism remat_determinism() {

@@ -162,16 +162,21 @@ pub struct Launch {
     pub is_transposed: bool,
     /// The bytes that it reads.
     pub inputs: u64,
+    /// If a convolution's kernel is wider than its image: the bytes of a copy of it for each thread.
+    pub wide_kernels: u64,
 }
 
 /// Bytes that a kernel uses besides its inputs and results, in forward and in backward.
 pub fn workspace(operator: &Operator, launch: Launch, results: u64) -> (u64, u64) {
-    let Launch { on_cpu, is_transposed, inputs } = launch;
+    let Launch { on_cpu, is_transposed, inputs, wide_kernels } = launch;
     let (both, twice) = (inputs.saturating_add(results), |bytes: u64| bytes.saturating_mul(2));
     match operator.family {
         // oneDNN copies everything into a layout of its own, and back.
         Family::Conv if on_cpu && is_transposed => (inputs.max(twice(results)), both),
-        Family::Conv if on_cpu => (inputs.max(results), both),
+        // For a wide kernel it falls back on matrix products, whose sums take four times its size.
+        Family::Conv if on_cpu => {
+            (inputs.max(results), both.saturating_add(twice(twice(wide_kernels))))
+        }
         // So does cuDNN, for most kernels.
         Family::Conv => (both, both),
         Family::Recurrent => (inputs, twice(inputs)),

@@ -4,7 +4,7 @@
 use std::hash::BuildHasher;
 
 use remat_plan::graph::{
-    Graph, Launch, OpId, Operator, Rates, Trait, ValueId, result_elements, workspace,
+    Family, Graph, Launch, OpId, Operator, Rates, Trait, ValueId, result_elements, workspace,
 };
 use remat_plan::{Draw, Event, Evictor, Kernel, Trace};
 use rustc_hash::{FxBuildHasher, FxHashMap};
@@ -12,7 +12,7 @@ use smallvec::SmallVec;
 
 use super::history::Lookup;
 use super::readings::Readings;
-use crate::sys::{Invocation, TensorFacts, Work};
+use crate::sys::{self, Invocation, TensorFacts, Work};
 
 /// One of an operator's tensors, as its tape knows it.
 pub(crate) struct Input {
@@ -41,6 +41,15 @@ pub(super) struct Running {
     /// The guess at the bytes of its results.
     pub results: u64,
     pub rates: Rates,
+}
+
+fn wide_kernels(operator: &Operator, tensors: &[TensorFacts]) -> u64 {
+    let (Family::Conv, [image, kernel, ..]) = (operator.family, tensors) else { return 0 };
+    let mut sides = image.shape().iter().zip(kernel.shape()).skip(2);
+    match sides.any(|(image, kernel)| image < kernel) {
+        true => kernel.bytes().saturating_mul(sys::thread_count()),
+        false => 0,
+    }
 }
 
 impl Forward {
@@ -73,6 +82,7 @@ impl Forward {
                 .iter()
                 .map(|input| tensors[input.index].bytes())
                 .fold(0, u64::saturating_add),
+            wide_kernels: wide_kernels(operator, tensors),
         };
         let key = FxBuildHasher.hash_one((&operator.name, &shapes, results));
         let guess = results.saturating_add(workspace(operator, launch, results).0);

@@ -37,7 +37,7 @@ pub(crate) use ffi::{
     remat_is_inside_parallel_loop as is_inside_parallel_loop, remat_next_sequence as next_sequence,
     remat_python_has_saved_hooks as python_has_saved_hooks,
     remat_python_is_in_checkpoint_node as python_is_in_checkpoint_node, remat_resizes as resizes,
-    remat_set_recording as set_recording,
+    remat_set_recording as set_recording, remat_thread_count as thread_count,
 };
 pub(crate) use fingerprint::Fingerprint;
 pub(crate) use heap::{Headroom, idle_bytes as idle_heap_bytes, release_idle as release_idle_heap};
