@@ -76,8 +76,10 @@ void make_room(std::exception& error, const std::array<Device, 2>& devices, Trie
   note_error(error);
   const std::string cause = last_error();
   if (handlers.out_of_memory(devices, tries)) return;
-  if (last_error() == cause) throw;
   auto* own = dynamic_cast<c10::Error*>(&error);
+  // The CPU's allocator throws a plain error, and Python knows a lack of memory only by its type.
+  if (is_in_python && last_error() != cause && !dynamic_cast<c10::OutOfMemoryError*>(own)) throw_last_error();
+  if (last_error() == cause) throw;
   const size_t note = last_error().starts_with(cause) ? last_error().find("remat:", cause.size()) : std::string::npos;
   TORCH_CHECK_WITH(OutOfMemoryError, own != nullptr && note != std::string::npos, last_error());
   own->add_context(last_error().substr(note));
