@@ -49,7 +49,8 @@ def test_a_swap_and_its_keys():
         model = Model()
         for layer in model.layers:
             remat.swap(layer, **keys)
-        ours = step(model)
+        with remat.Policy.parse("[group.some]\nin_flight = 0\nprefetch = 0"):
+            ours = step(model)
         ours.assert_saves(0.9)
         return {it["name"]: it["bytes_moved"] for it in data(ours.report)["groups"]}
 

@@ -98,6 +98,7 @@ void check_engine() {
   const autograd::Engine& present = autograd::Engine::get_default_engine();
   TORCH_CHECK(is_python_engine(present) || &present == &autograd::Engine::get_base_engine(),
               "another autograd engine is installed");
+  if (is_python_engine(present)) check_python();
 }
 
 void install_engine() {

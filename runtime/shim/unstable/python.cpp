@@ -33,7 +33,8 @@ struct Interpreter {
   const char* (*text_of)(void*) = find<const char*(void*)>("PyUnicode_AsUTF8");
   void (*let_go)(void*) = find<void(void*)>("Py_DecRef");
   // A variable of libtorch_python's, and so near that library's end.
-  void** tensor_class = find<void*>("THPVariableClass");
+  // Python loads that library privately, and the one that remat is in need not link to it.
+  void** tensor_class = static_cast<void**>(dlsym(dlopen("libtorch_python.so", RTLD_LAZY | RTLD_NOLOAD), "THPVariableClass"));
 
   // Null outside Python.
   static const Interpreter* get() {
@@ -89,6 +90,10 @@ class Unstopped final : public torch::autograd::SavedVariableHooks {
 
 bool is_python_engine(const torch::autograd::Engine& engine) {
   return std::strcmp(typeid(engine).name(), "N5torch8autograd6python12PythonEngineE") == 0;
+}
+
+void check_python() {
+  TORCH_CHECK(Interpreter().tensor_class != nullptr, "it cannot find libtorch_python, and so cannot tell what Python's own functions save");
 }
 
 bool has_gil() {

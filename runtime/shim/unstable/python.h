@@ -11,6 +11,9 @@ using SavedHooks = std::unique_ptr<torch::autograd::SavedVariableHooks>;
 
 bool is_python_engine(const torch::autograd::Engine& engine);
 
+// Throws unless the functions below can answer.
+void check_python();
+
 // Whether an autograd.Function is saving a tensor. `in_saving` is the address in libtorch that hooks return to.
 bool is_saved_by_function(const void* in_saving);
 
