@@ -103,9 +103,10 @@ def _new_forward(like: Forward, depth: int, is_bound: bool = False) -> Forward:
         return _call(module, inner, *args, **kwargs)
 
     own_code(forward)
-    # With `__wrapped__`, accelerate's unwrap_model would take the region off.
     functools.update_wrapper(forward, like, updated=())
-    del vars(forward)["__wrapped__"]
+    if not is_bound:
+        # accelerate's unwrap_model would follow it, and take the region off with its own wrapper.
+        del vars(forward)["__wrapped__"]
     # A script's method has none.
     with contextlib.suppress(ValueError):
         signature = inspect.signature(like)

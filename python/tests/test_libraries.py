@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import gc
 import os
 import re
 import subprocess
@@ -63,6 +64,7 @@ def train(model, folder, with_lora, bf16):
     rows = [{"input_ids": row, "labels": row, "source": "unused"} for row in WORDS]
     accelerate.state.AcceleratorState._reset_state(True)
     trainer = transformers.Trainer(model, arguments, train_dataset=rows)
+    gc.collect()
     with remat.profile() as report:
         loss = trainer.train().training_loss
     return [loss, *bits([*model.parameters(), torch.get_rng_state()])], report.peak_bytes
@@ -87,10 +89,14 @@ def test_accelerate_wraps_and_unwraps_the_forward(is_marked_first):
     if not is_marked_first:
         remat.checkpoint(model, budget="2MiB")
     step(copy.deepcopy(model)).assert_saves(0.7, step(accelerator.prepare(Model())))
-    remat.checkpoint(model, budget="3MiB")
-    step(accelerator.unwrap_model(model, keep_fp32_wrapper=False)).assert_saves(0.5)
+    model = accelerator.unwrap_model(model, keep_fp32_wrapper=False)
+    if not is_marked_first:
+        # Unwrapping takes off all that came after `prepare`.
+        remat.checkpoint(model, budget="2MiB")
+    step(model).assert_saves(0.5)
 
 
+@pytest.mark.filterwarnings("ignore::FutureWarning")
 @pytest.mark.parametrize("is_reentrant", [False, True])
 @pytest.mark.parametrize("mark", [on_each_layer, on_the_whole])
 def test_a_librarys_own_checkpointing(mark, is_reentrant):

@@ -54,7 +54,7 @@ def test_a_swap_and_its_keys():
         ours.assert_saves(0.9)
         return {it["name"]: it["bytes_moved"] for it in data(ours.report)["groups"]}
 
-    assert 0 < moved(group="some", only=["op:aten::gelu"])["some"] < moved()["default"] / 2
+    assert 0 < moved(group="some", only=["op:aten::addmm"])["some"] < moved()["default"] / 2
 
 
 def test_a_checkpoint_swaps_what_it_keeps():

@@ -35,7 +35,7 @@ swapped_block = remat.swap(plain_block)
 
 
 def in_checkpoint(body: Callable[[], Any], budget: int | None = None, swap: str | None = None):
-    with remat.checkpoint(budget=budget, swap=swap):
+    with remat.checkpoint(name="python", budget=budget, swap=swap):
         return body()
 
 

@@ -40,9 +40,10 @@ fn warn_of_inner(region: &Entered) {
 fn warn(region: &Entered, what: &str) {
     region.warn("hooks", |spec| {
         format!(
-            "{spec} {what}; turn off the library's own gradient checkpointing: \
-             `gradient_checkpointing_disable()` and `gradient_checkpointing=False` in transformers, \
-             `disable_gradient_checkpointing()` in diffusers, `set_grad_checkpointing(False)` in timm"
+            "{spec} {what}; turn off the library's own checkpointing: in transformers with \
+             `activation_checkpointing_disable()` or `gradient_checkpointing_disable()`, and in \
+             `TrainingArguments`; in diffusers with `disable_gradient_checkpointing()`; in timm with \
+             `set_grad_checkpointing(False)`"
         )
     });
 }
