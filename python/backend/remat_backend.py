@@ -27,6 +27,9 @@ __all__ = [
 OLDEST_TORCH = (2, 13)
 FIND_TORCH = "import importlib.util as u; print(u.find_spec('torch').submodule_search_locations[0])"
 
+# maturin would warn that it is not the backend.
+os.environ["MATURIN_NO_MISSING_BUILD_BACKEND_WARNING"] = "1"
+
 
 def torch_of(python: str | Path, environment: Mapping[str, str]) -> Path | None:
     found = subprocess.run(
