@@ -88,12 +88,18 @@ def step(model, forward=None):
     return Step(bits([loss, *gradients, *model.buffers(), torch.get_rng_state()]), report)
 
 
+def is_recording():
+    """The recorder has one of these two keys, by the version of torch."""
+    keys = torch._C._dispatch_tls_local_include_set()
+    return "Fake" in str(keys) or "Python" in str(keys)
+
+
 def assert_can_train():
     """No region, policy or profile has been left open."""
     ours = step(with_checkpoints())
     ours.assert_saves(0.4)
     assert ours.report.warnings == []
-    assert "Fake" not in str(torch._C._dispatch_tls_local_include_set())
+    assert not is_recording()
 
 
 def in_child(code, **environment):

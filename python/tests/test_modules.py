@@ -182,6 +182,7 @@ def test_someone_else_wraps_the_forward(says_so):
     assert (regions_of(block), block.calls) == ([], 3)
 
 
+@pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="torch 2.16 has no TorchScript")
 @pytest.mark.filterwarnings("ignore:.*torch.jit")
 def test_a_scripted_module():
     scripted = torch.jit.script(nn.Linear(32, 2))

@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
-from models import Block, Model, assert_can_train, bits, data, step
+from models import Block, Model, assert_can_train, bits, data, is_recording, step
 
 import remat
 
@@ -109,21 +109,17 @@ def test_threads_share_one_object():
     assert results == [(bits(torch.autograd.grad(x.sin().sin().sum(), x)), 1)] * 3
 
 
-def is_in_a_checkpoint():
-    return "Fake" in str(torch._C._dispatch_tls_local_include_set())
-
-
 def test_a_generator_is_in_the_region_only_while_it_runs():
     @remat.checkpoint
     def generator():
         try:
-            sent = yield is_in_a_checkpoint()
+            sent = yield is_recording()
             yield sent
         except KeyError:
-            return is_in_a_checkpoint()
+            return is_recording()
 
     running = generator()
-    assert (next(running), is_in_a_checkpoint(), running.send(7)) == (True, False, 7)
+    assert (next(running), is_recording(), running.send(7)) == (True, False, 7)
     with pytest.raises(StopIteration, match="True"):
         running.throw(KeyError())
     abandoned = generator()
@@ -135,7 +131,7 @@ def test_a_generator_is_in_the_region_only_while_it_runs():
 def test_a_coroutine_is_in_the_region_only_while_it_runs():
     async def look():
         await asyncio.sleep(0)
-        return is_in_a_checkpoint()
+        return is_recording()
 
     async def both():
         return await asyncio.gather(remat.checkpoint(look)(), look())
@@ -191,7 +187,7 @@ def test_ctrl_c_at_any_moment():
                     with policy, region:
                         y = x * x
                     function(module(y)).sum().backward()
-            assert not is_in_a_checkpoint()
+            assert not is_recording()
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)
         signal.signal(signal.SIGALRM, previous)
