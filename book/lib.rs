@@ -34,6 +34,7 @@ pages! {
     policy: "src/policy.md",
     report: "src/report.md",
     versions: "src/versions.md",
+    pytorch: "src/pytorch.md",
     extension: "src/extension.md",
     ranks: "src/ranks.md",
     python: "src/python.md",
