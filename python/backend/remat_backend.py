@@ -83,4 +83,4 @@ def build_wheel(
     for name in ("LIBTORCH_INCLUDE", "LIBTORCH_LIB"):
         os.environ.pop(name, None)
     os.environ["LIBTORCH"] = str(torch)
-    return maturin.build_wheel(wheel_directory, config_settings, metadata_directory)
+    return str(maturin.build_wheel(wheel_directory, config_settings, metadata_directory))

@@ -8,11 +8,11 @@ import contextlib
 import functools
 import inspect
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import MethodType
 from typing import Any, NamedTuple
 
-from torch import nn
+from torch import Tensor, nn
 
 from ._chunks import Chunks
 from ._compiling import is_traced, step_aside
@@ -33,14 +33,25 @@ class Mark(NamedTuple):
     beneath: tuple[Forward | None, ...] = ()
 
 
+_NO_MARK = Mark()
 # The modules that have a path, by their ids.
-named: weakref.WeakValueDictionary[int, nn.Module] = weakref.WeakValueDictionary()
+_named: weakref.WeakValueDictionary[int, nn.Module] = weakref.WeakValueDictionary()
 _forwards: weakref.WeakSet[Forward] = weakref.WeakSet()
 
 
 def mark_of(module: nn.Module) -> Mark:
-    mark: Mark = vars(module).get("_remat_mark", Mark())
+    mark: Mark = module.__dict__.get("_remat_mark", _NO_MARK)
     return mark
+
+
+def named_weights() -> list[tuple[str, Tensor]]:
+    """The weights that modules with a path have now. A profile asks for them as it begins."""
+    weights: list[tuple[str, Tensor]] = []
+    for module in list(_named.values()):
+        path = mark_of(module).path or ""
+        weights += module.named_parameters(path, recurse=False)
+        weights += module.named_buffers(path, recurse=False)
+    return weights
 
 
 def set_mark(module: nn.Module, mark: Mark) -> None:
@@ -54,13 +65,15 @@ def set_mark(module: nn.Module, mark: Mark) -> None:
 
     for key in _KEYS:
         own.pop(key, None)
-    named.pop(id(module), None)
-    if mark != Mark():
+    _named.pop(id(module), None)
+    if mark != _NO_MARK:
         own.update(_remat_mark=mark, _remat_region=region)
         own["__reduce_ex__"] = MethodType(_reduce, module)
+        if hasattr(type(module), "__deepcopy__"):
+            own["__deepcopy__"] = MethodType(_deep_copy, module)
         own["_replicate_for_data_parallel"] = MethodType(_replicate, module)
     if mark.path is not None:
-        named[id(module)] = module
+        _named[id(module)] = module
 
 
 def _is_ours(forward: object) -> bool:
@@ -89,20 +102,30 @@ def _unwrap(own: dict[str, Any], mark: Mark) -> Mark:
     return mark._replace(beneath=mark.beneath[:-1])
 
 
+class _Uncopied(dict[str, Any]):
+    """`functools.wraps` of a bound method would copy its function's signature, `self` and all."""
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(())
+
+    def keys(self) -> Any:
+        return ()
+
+
 def _new_forward(like: Forward, depth: int, is_bound: bool = False) -> Forward:
     def forward(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
-        mark = module.__dict__.get("_remat_mark")
-        beneath = () if mark is None else mark.beneath
-        inner = beneath[depth] if depth < len(beneath) else None
+        mark = mark_of(module)
+        inner = mark.beneath[depth] if depth < len(mark.beneath) else None
         if inner is None:
             inner = functools.partial(type(module).forward, module)
-        if depth + 1 != len(beneath) or mark.options is None:
+        if depth + 1 != len(mark.beneath) or mark.options is None:
             return inner(*args, **kwargs)
         if mark.chunks is not None:
             return mark.chunks.run(functools.partial(_call, module, inner), args, kwargs)
         return _call(module, inner, *args, **kwargs)
 
     own_code(forward)
+    forward.__dict__ = _Uncopied()
     functools.update_wrapper(forward, like, updated=())
     if not is_bound:
         # accelerate's unwrap_model would follow it, and take the region off with its own wrapper.
@@ -132,7 +155,13 @@ def _call(module: Any, inner: Forward, /, *args: Any, **kwargs: Any) -> Any:
 # A copy would otherwise share a forward that is bound to the original, and a pickle would lose it. So
 # each is made of the module as it is without remat, and is then marked itself.
 
-_KEYS = ("_remat_mark", "_remat_region", "__reduce_ex__", "_replicate_for_data_parallel")
+_KEYS = (
+    "_remat_mark",
+    "_remat_region",
+    "__reduce_ex__",
+    "__deepcopy__",
+    "_replicate_for_data_parallel",
+)
 
 
 def _without_mark(state: dict[str, Any], mark: Mark) -> tuple[dict[str, Any], Mark]:
@@ -141,13 +170,15 @@ def _without_mark(state: dict[str, Any], mark: Mark) -> tuple[dict[str, Any], Ma
 
 
 def _reduce(module: nn.Module, protocol: int) -> Any:
-    make, arguments, state, *rest = (*type(module).__reduce_ex__(module, protocol), None)
-    mark = mark_of(module)
-    if isinstance(state, dict):
-        state, mark = _without_mark(state, mark)
-    else:
-        mark = mark._replace(beneath=())
-    return (_begin_copy, (make, arguments), (state, mark), *rest[:-1])
+    usual: Any = type(module).__reduce_ex__(module, protocol)
+    make, arguments, state, *rest = (*usual, None)
+    mark = mark_of(module)._replace(beneath=())
+    # A traced graph has its attributes among the arguments.
+    parts = [state, *arguments]
+    for index, part in enumerate(parts):
+        if isinstance(part, dict) and "_remat_mark" in part:
+            parts[index], mark = _without_mark(part, mark_of(module))
+    return (_begin_copy, (make, tuple(parts[1:])), (parts[0], mark), *rest[:-1])
 
 
 def _begin_copy(make: Callable[..., nn.Module], arguments: tuple[Any, ...]) -> nn.Module:
@@ -162,6 +193,12 @@ def _finish_copy(module: nn.Module, saved: tuple[Any, Mark]) -> None:
     if state is not None:
         module.__setstate__(state)
     set_mark(module, mark)
+
+
+def _deep_copy(module: Any, memo: dict[int, Any]) -> nn.Module:
+    twin: nn.Module = type(module).__deepcopy__(module, memo)
+    set_mark(twin, vars(twin).get("_remat_mark", mark_of(module)._replace(beneath=())))
+    return twin
 
 
 def _replicate(module: nn.Module) -> nn.Module:

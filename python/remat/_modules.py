@@ -9,8 +9,8 @@ from torch import nn
 
 from ._chunks import Chunks
 from ._marks import Mark, mark_of, set_mark
+from ._native import name_weights
 from ._options import Options, check_integer, site_of, wrong_type
-from ._profile import name_weights
 
 M = TypeVar("M", bound=nn.Module)
 

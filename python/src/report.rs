@@ -10,9 +10,10 @@ use remat::__private::Profiling;
 
 use crate::blocks::Blocks;
 use crate::errors::contain;
+use crate::tensors::Naming;
 use crate::warnings;
 
-thread_local!(static PROFILES: Blocks<Profiling> = const { Blocks::new() });
+thread_local!(static PROFILES: Blocks<(Profiling, Naming)> = const { Blocks::new() });
 
 /// What a `with remat.profile()` block saw. It can be read once the block has ended.
 #[pyclass(frozen, module = "remat")]
@@ -42,13 +43,14 @@ impl Report {
             let again = "remat: a report is of one block; call `remat.profile()` again";
             return Err(PyRuntimeError::new_err(again));
         }
-        PROFILES.with(|profiles| profiles.enter(this, Profiling::begin))?;
+        let naming = Naming::begin(this.py())?;
+        PROFILES.with(|profiles| profiles.enter(this, || (Profiling::begin(), naming)))?;
         Ok(this.clone())
     }
 
     #[pyo3(signature = (*_exception))]
     fn __exit__(this: &Bound<'_, Self>, _exception: &Bound<'_, PyTuple>) -> PyResult<()> {
-        let end = |owner: &Py<PyAny>, profiling: Profiling| {
+        let end = |owner: &Py<PyAny>, (profiling, _naming): (Profiling, Naming)| {
             let owner = owner.bind(this.py()).cast::<Self>().expect("only reports begin profiles");
             owner.get().report.get_or_init(|| profiling.end());
         };

@@ -1,9 +1,11 @@
 //! The calls that take tensors.
 
 use std::mem::ManuallyDrop;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
+use remat::__private::name_tensors;
 use tch::Tensor;
 
 use crate::errors::contain;
@@ -37,12 +39,39 @@ pub fn tag(py: Python<'_>, tensor: Bound<'_, PyAny>, name: &str) -> PyResult<()>
     with_tensors(py, &[tensor], |tensors| remat::tag(&tensors[0], name))
 }
 
-/// Makes these the only weights that have names.
+static PROFILES: AtomicUsize = AtomicUsize::new(0);
+
+/// Keeps weights named. They have names only during a profile, since `torch.utils.swap_tensors` refuses a
+/// tensor to which the engine has a reference.
+pub struct Naming(());
+
+impl Naming {
+    pub fn begin(py: Python<'_>) -> PyResult<Self> {
+        PROFILES.fetch_add(1, Ordering::Relaxed);
+        let naming = Self(());
+        name_weights(py).map(|()| naming)
+    }
+}
+
+impl Drop for Naming {
+    fn drop(&mut self) {
+        if PROFILES.fetch_sub(1, Ordering::Relaxed) == 1 {
+            name_tensors(Vec::new(), true);
+        }
+    }
+}
+
+/// Tells any open profile the names that weights have now.
 #[pyfunction]
-pub fn name_weights(py: Python<'_>, weights: Vec<(String, Bound<'_, PyAny>)>) -> PyResult<()> {
+pub fn name_weights(py: Python<'_>) -> PyResult<()> {
+    if PROFILES.load(Ordering::Relaxed) == 0 {
+        return Ok(());
+    }
+    let weights = py.import("remat._marks")?.call_method0("named_weights")?;
+    let weights: Vec<(String, Bound<'_, PyAny>)> = weights.extract()?;
     let (names, objects): (Vec<_>, Vec<_>) = weights.into_iter().unzip();
     with_tensors(py, &objects, |tensors| {
         let named = names.iter().zip(tensors).map(|(name, tensor)| (name.as_str(), &**tensor));
-        remat::__private::name_tensors(named.collect(), true);
+        name_tensors(named.collect(), true);
     })
 }

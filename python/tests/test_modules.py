@@ -86,7 +86,12 @@ def test_exclude_and_tag():
 def test_the_module_looks_the_same(kind):
     def looks(it):
         hooks = {key: dict(value) for key, value in vars(it).items() if key.endswith("_hooks")}
-        forward = (inspect.signature(it.forward), it.forward.__doc__, it.forward.__name__)
+        forward = (
+            inspect.signature(it.forward),
+            inspect.getfullargspec(it.forward),
+            it.forward.__doc__,
+            it.forward.__name__,
+        )
         return type(it), list(it.state_dict()), repr(it), hooks, forward, it.forward.__self__
 
     block, seen = Block(), []
@@ -176,6 +181,7 @@ def test_someone_else_wraps_the_forward(says_so):
     block.forward = lambda x: inner(x) * 2
     if says_so:
         functools.update_wrapper(block.forward, inner)
+        assert inspect.signature(block.forward) == inspect.signature(Block().forward)
     assert regions_of(block) == [("Block", "checkpoint", 1)]
     assert regions_of(remat.swap(block)) == [("Block", "swap", 1)]
     remat.remove(block)
@@ -230,6 +236,21 @@ def test_paths_name_layers_even_after_the_weights_are_replaced():
     for each in (model, twin):
         layers = {value["layer"] for value in data(step(each).report)["peak"]["values"]}
         assert any(layer and layer.endswith("mlp.0") for layer in layers), layers
+
+
+def test_named_weights_can_be_swapped():
+    model = Model()
+    remat.name_modules(model)
+    step(model)
+    model.zero_grad()
+    torch.utils.swap_tensors(model.norm.weight, nn.Parameter(torch.zeros(32)))
+    assert not model.norm.weight.any()
+
+
+def test_a_traced_graph():
+    graph = remat.checkpoint(torch.fx.symbolic_trace(Block().mlp), name="it")
+    for duplicate in COPIES:
+        assert regions_of(duplicate(graph)) == [("it", "checkpoint", 1)]
 
 
 def test_no_grad_and_inference_mode():

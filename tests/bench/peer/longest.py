@@ -15,7 +15,16 @@ from torch.utils.checkpoint import checkpoint
 
 from large import rms_norm, rotate
 
-DEPTH, WIDTH, HEAD, KEYS, HIDDEN, CLASSES, RANK, PIECE = 32, 4096, 128, 1024, 14336, 128256, 16, 32768
+DEPTH, WIDTH, HEAD, KEYS, HIDDEN, CLASSES, RANK, PIECE = (
+    32,
+    4096,
+    128,
+    1024,
+    14336,
+    128256,
+    16,
+    32768,
+)
 # As many as remat's loss takes.
 LOSS_ROWS = 523
 
@@ -39,7 +48,10 @@ def in_pieces(body: Body, *inputs: Tensor) -> list[Tensor]:
 class Adapted:
     def __init__(self, source: int, target: int) -> None:
         self.frozen = frozen(target, source)
-        self.a, self.b = frozen(RANK, source).requires_grad_(), frozen(target, RANK).requires_grad_()
+        self.a, self.b = (
+            frozen(RANK, source).requires_grad_(),
+            frozen(target, RANK).requires_grad_(),
+        )
 
     def __call__(self, x: Tensor) -> Tensor:
         return F.linear(x, self.frozen) + F.linear(F.linear(x, self.a), self.b)
@@ -48,8 +60,15 @@ class Adapted:
 class Block:
     def __init__(self, run: Body) -> None:
         self.run, self.norms = run, [frozen(WIDTH), frozen(WIDTH)]
-        self.qkv, self.out = [Adapted(WIDTH, it) for it in (WIDTH, KEYS, KEYS)], Adapted(WIDTH, WIDTH)
-        self.gate, self.up, self.down = Adapted(WIDTH, HIDDEN), Adapted(WIDTH, HIDDEN), Adapted(HIDDEN, WIDTH)
+        self.qkv, self.out = (
+            [Adapted(WIDTH, it) for it in (WIDTH, KEYS, KEYS)],
+            Adapted(WIDTH, WIDTH),
+        )
+        self.gate, self.up, self.down = (
+            Adapted(WIDTH, HIDDEN),
+            Adapted(WIDTH, HIDDEN),
+            Adapted(HIDDEN, WIDTH),
+        )
 
     def before_attention(self, x: Tensor, cos: Tensor, sin: Tensor) -> list[Tensor]:
         x = rms_norm(x, self.norms[0])
@@ -63,7 +82,11 @@ class Block:
 
     def attention(self, x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
         q, k, v = (it.transpose(1, 2) for it in self.run(self.before_attention, x, cos, sin))
-        return F.scaled_dot_product_attention(q, k, v, is_causal=True, enable_gqa=True).transpose(1, 2).flatten(2)
+        return (
+            F.scaled_dot_product_attention(q, k, v, is_causal=True, enable_gqa=True)
+            .transpose(1, 2)
+            .flatten(2)
+        )
 
     def __call__(self, x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
         return self.run(self.after_attention, x, self.attention(x, cos, sin))[0]
@@ -72,7 +95,11 @@ class Block:
 class Llama:
     def __init__(self, length: int, run: Body) -> None:
         self.tokens = torch.randint(CLASSES, (1, length)).cuda()
-        self.table, self.head, self.norm = frozen(CLASSES, WIDTH), frozen(CLASSES, WIDTH), frozen(WIDTH)
+        self.table, self.head, self.norm = (
+            frozen(CLASSES, WIDTH),
+            frozen(CLASSES, WIDTH),
+            frozen(WIDTH),
+        )
         self.cos, self.sin = frozen(1, length, 1, HEAD), frozen(1, length, 1, HEAD)
         self.run, self.blocks = run, [Block(run) for _ in range(DEPTH)]
 
@@ -84,7 +111,9 @@ class Llama:
                 x = checkpoint(partial(block, cos=self.cos, sin=self.sin), x, use_reentrant=False)
         (x,) = self.run(lambda x: [rms_norm(x, self.norm)], x)
         options = torch.nn.LinearCrossEntropyOptions(batch_chunk_size=LOSS_ROWS)
-        return F.linear_cross_entropy(x.flatten(0, 1), self.head, self.tokens.flatten(), options=options)
+        return F.linear_cross_entropy(
+            x.flatten(0, 1), self.head, self.tokens.flatten(), options=options
+        )
 
 
 def main(side: str, length: str, steps: str) -> None:
