@@ -49,7 +49,10 @@ def find_torch() -> Path | None:
     pythons = (Path(folder, "python3") for folder in os.get_exec_path() if Path(folder) != here)
     if os.environ.get("VIRTUAL_ENV") == sys.prefix and made_by_uv():
         places += [(str(python), unhidden) for python in pythons if python.exists()][:1]
-    return next(filter(None, (torch_of(*place) for place in places)), None)
+    found = next(filter(None, (torch_of(*place) for place in places)), None)
+    # The command in remat's ImportError names it, for a torch that only PYTHONPATH shows.
+    named = os.environ.get("LIBTORCH")
+    return found or (Path(named) if named and Path(named, "version.py").exists() else None)
 
 
 def made_by_uv() -> bool:

@@ -25,6 +25,7 @@ def _source() -> str:
 def _mismatch(built_for: str, cause: str) -> ImportError:
     options = ["--force-reinstall", "--no-deps", "--no-cache-dir"]
     command = shlex.join([sys.executable, "-m", "pip", "install", *options, _source()])
+    command = f"LIBTORCH={shlex.quote(str(Path(torch.__file__).parent))} {command}"
     return ImportError(
         f"remat was built for {cause}torch {built_for}, but this is torch {torch.__version__}. "
         f"Rebuild it:\n    {command}",
