@@ -353,11 +353,15 @@ impl Budgeted {
             }
             let (Some(holdings), plan) = (holdings, plan.unwrap_or_default()) else { return };
             let origin = if asked == Budget::Auto { " (all that the device had left)" } else { "" };
-            let when =
-                if plan.fits && is_first { " in its first call with these shapes" } else { "" };
+            let is_passing = plan.fits && is_first;
+            let when = " in its first call with these shapes, though later ones should";
+            let when = if is_passing { when } else { "" };
             let needed = plan.smallest_budget.filter(|&size| !is_above(peak, size));
+            // A first call that only a wrong guess has spoilt would miss any size that it can fill.
+            let was_guess = is_passing && plan.smallest_budget.is_none();
+            let safe = if was_guess { peak.max(plan.plain_peak) } else { peak };
             let [promised, peak, needed] =
-                [promised, peak, needed.unwrap_or(round_up(peak))].map(show);
+                [promised, peak, needed.unwrap_or(round_up(safe))].map(show);
             region.warn(("budget", asked), |spec| {
                 format!(
                     "{spec} cannot meet its budget of {promised}{origin}{when}: it took {peak}, and \
