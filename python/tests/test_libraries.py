@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import dataclasses
 import gc
 import os
 import re
@@ -45,6 +46,19 @@ def test_an_architecture(name):
     outcome = try_architecture(ARCHITECTURES[name])
     assert outcome.faults == []
     assert max(outcome.checkpoint, outcome.swap, outcome.budget) < 0.95
+
+
+def test_a_first_call_expects_the_workspace_of_a_kernel_wider_than_its_image():
+    outcome = try_architecture(ARCHITECTURES["timm/test_resnet"])
+    assert (outcome.faults, outcome.advised) == ([], None)
+
+
+def test_a_workspace_that_was_guessed_wrong_brings_a_size_that_works():
+    def under_autocast():
+        subject = ARCHITECTURES["diffusers/unet"]()
+        return dataclasses.replace(subject, loss=torch.autocast("cpu")(subject.loss))
+
+    assert try_architecture(under_autocast).faults == []
 
 
 def train(model, folder, with_lora, bf16):
