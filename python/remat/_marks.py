@@ -10,7 +10,7 @@ import inspect
 import weakref
 from collections.abc import Callable, Iterator
 from types import MethodType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from torch import Tensor, nn
 
@@ -170,15 +170,15 @@ def _without_mark(state: dict[str, Any], mark: Mark) -> tuple[dict[str, Any], Ma
 
 
 def _reduce(module: nn.Module, protocol: int) -> Any:
-    usual: Any = type(module).__reduce_ex__(module, protocol)
-    make, arguments, state, *rest = (*usual, None)
+    usual = cast(tuple[Any, ...], type(module).__reduce_ex__(module, protocol))
+    make, arguments, state, *rest = usual if len(usual) > 2 else (*usual, None)
     mark = mark_of(module)._replace(beneath=())
     # A traced graph has its attributes among the arguments.
     parts = [state, *arguments]
     for index, part in enumerate(parts):
         if isinstance(part, dict) and "_remat_mark" in part:
             parts[index], mark = _without_mark(part, mark_of(module))
-    return (_begin_copy, (make, tuple(parts[1:])), (parts[0], mark), *rest[:-1])
+    return (_begin_copy, (make, tuple(parts[1:])), (parts[0], mark), *rest)
 
 
 def _begin_copy(make: Callable[..., nn.Module], arguments: tuple[Any, ...]) -> nn.Module:
