@@ -171,14 +171,14 @@ def _without_mark(state: dict[str, Any], mark: Mark) -> tuple[dict[str, Any], Ma
 
 def _reduce(module: nn.Module, protocol: int) -> Any:
     usual = cast(tuple[Any, ...], type(module).__reduce_ex__(module, protocol))
-    make, arguments, state, *rest = usual if len(usual) > 2 else (*usual, None)
+    make, arguments, state = usual[0], usual[1], usual[2] if len(usual) > 2 else None
     mark = mark_of(module)._replace(beneath=())
     # A traced graph has its attributes among the arguments.
     parts = [state, *arguments]
     for index, part in enumerate(parts):
         if isinstance(part, dict) and "_remat_mark" in part:
             parts[index], mark = _without_mark(part, mark_of(module))
-    return (_begin_copy, (make, tuple(parts[1:])), (parts[0], mark), *rest)
+    return (_begin_copy, (make, tuple(parts[1:])), (parts[0], mark), *usual[3:])
 
 
 def _begin_copy(make: Callable[..., nn.Module], arguments: tuple[Any, ...]) -> nn.Module:
