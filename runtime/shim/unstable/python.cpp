@@ -33,7 +33,8 @@ struct Interpreter {
   const char* (*text_of)(void*) = find<const char*(void*)>("PyUnicode_AsUTF8");
   void (*let_go)(void*) = find<void(void*)>("Py_DecRef");
   // A variable of libtorch_python's, and so near that library's end.
-  void** tensor_class = find<void*>("THPVariableClass");
+  // Python loads that library privately, and the one that remat is in need not link to it.
+  void** tensor_class = static_cast<void**>(dlsym(dlopen("libtorch_python.so", RTLD_LAZY | RTLD_NOLOAD), "THPVariableClass"));
 
   // Null outside Python.
   static const Interpreter* get() {
@@ -91,6 +92,10 @@ bool is_python_engine(const torch::autograd::Engine& engine) {
   return std::strcmp(typeid(engine).name(), "N5torch8autograd6python12PythonEngineE") == 0;
 }
 
+void check_python() {
+  TORCH_CHECK(Interpreter().tensor_class != nullptr, "it cannot find libtorch_python, and so cannot tell what Python's own functions save");
+}
+
 bool has_gil() {
   const Interpreter* python = Interpreter::get();
   void* own = python != nullptr ? python->own_state() : nullptr;
@@ -143,6 +148,14 @@ SavedHooks without_early_stop(SavedHooks hooks) {
 extern "C" {
 
 bool remat_python_has_saved_hooks() { return is_in_python && !at::SavedTensorDefaultHooks::get_tls_state().stack.empty(); }
+
+// Whether this thread runs the node of PyTorch's checkpoint with use_reentrant=True. This may take the GIL.
+bool remat_python_is_in_checkpoint_node() {
+  const auto node = is_in_python ? torch::autograd::get_current_node() : nullptr;
+  bool is_checkpoint = false;
+  if (node) guarded([&] { is_checkpoint = node->name() == "CheckpointFunctionBackward"; });
+  return is_checkpoint;
+}
 
 // Returns what remat_python_retake needs, or null if this thread does not have the GIL.
 void* remat_python_release() { return has_gil() ? Interpreter::get()->release() : nullptr; }

@@ -300,6 +300,7 @@ unsafe extern "C" {
         overload: *const c_char,
     ) -> *const OperatorHandle;
     pub fn remat_operator_runs_on(op: *const OperatorHandle, device: Device) -> bool;
+    pub safe fn remat_thread_count() -> u64;
     pub safe fn remat_is_inside_parallel_loop() -> bool;
     pub safe fn remat_determinism() -> Determinism;
     pub fn remat_invocation_number(call: *const Invocation, argument: usize) -> f64;
@@ -317,6 +318,7 @@ unsafe extern "C" {
     pub safe fn remat_install(handlers: &Handlers) -> bool;
     pub safe fn remat_follow_python();
     pub safe fn remat_python_has_saved_hooks() -> bool;
+    pub safe fn remat_python_is_in_checkpoint_node() -> bool;
     pub safe fn remat_python_release() -> *mut c_void;
     pub fn remat_python_retake(state: *mut c_void);
     pub safe fn remat_grad_is_enabled() -> bool;

@@ -35,20 +35,21 @@ pub(crate) use ffi::{
     remat_cpu_tensor_bytes as cpu_tensor_bytes, remat_determinism as determinism,
     remat_grad_is_enabled as grad_is_enabled, remat_is_capturing as is_capturing,
     remat_is_inside_parallel_loop as is_inside_parallel_loop, remat_next_sequence as next_sequence,
-    remat_python_has_saved_hooks as python_has_saved_hooks, remat_resizes as resizes,
-    remat_set_recording as set_recording,
+    remat_python_has_saved_hooks as python_has_saved_hooks,
+    remat_python_is_in_checkpoint_node as python_is_in_checkpoint_node, remat_resizes as resizes,
+    remat_set_recording as set_recording, remat_thread_count as thread_count,
 };
 pub(crate) use fingerprint::Fingerprint;
 pub(crate) use heap::{Headroom, idle_bytes as idle_heap_bytes, release_idle as release_idle_heap};
 pub(crate) use hooks::{Hooks, Pass, Saved, Unpacking, current_pass, install};
 pub(crate) use host::{host_room, resident};
 pub(crate) use mask::Mask;
-pub(crate) use meter::Meter;
+pub(crate) use meter::{Meter, Metering};
 pub(crate) use observe::{Node, WeakTensor};
 pub(crate) use operator::{Call, Invocation, Observer, Outcome, Results, Side};
 pub(crate) use process::{Thread, between_forks, forks, on_new_thread, thread_is_ending};
 pub(crate) use segments::Segments;
-pub(crate) use status::{Failure, Shortage};
+pub(crate) use status::{Failure, OUT_OF_MEMORY, Shortage};
 pub(crate) use storage::{Storage, StorageId, StorageRef, WeakStorage};
 pub(crate) use stream::Event;
 pub(crate) use tensor::{TensorFacts, with_storages};
