@@ -67,7 +67,12 @@ impl Forecast {
             }
             Action::Await(value) => self.expect(graph, value, Place::Offloaded),
             Action::Fetch(value) => self.expect(graph, value, Place::Resident),
-            _ => {}
+            // The planner says itself what these leave.
+            Action::Hold(_)
+            | Action::Keep(..)
+            | Action::Copy(_)
+            | Action::Stash(_)
+            | Action::Run { .. } => {}
         }
     }
 }

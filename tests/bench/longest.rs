@@ -25,13 +25,7 @@ pub fn measure(length: i64) -> Result<()> {
         model.store.trainable_variables().iter_mut().for_each(tch::Tensor::zero_grad);
         Ok(model.loss()?.f_backward()?)
     };
-    for _ in 1..STEPS {
-        let t = std::time::Instant::now();
-        let (result, report) = remat::profile(step);
-        result?;
-        let j = serde_json::from_str::<Value>(&report.to_json())?;
-        eprintln!("STEP {:?} {} {} {}", t.elapsed(), j["devices"][0], j["regions"][0], j["groups"]);
-    }
+    (1..STEPS).try_for_each(|_| step())?;
     let (result, report) = remat::profile(step);
     result?;
     let host: u64 = report.groups().iter().map(|group| group.peak_host_bytes).sum();

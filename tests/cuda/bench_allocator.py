@@ -74,7 +74,11 @@ def drop_gradients(weights: list[torch.Tensor]) -> None:
 def measure(model: Model, way: Way) -> list[Step]:
     """The steps from the third on. It needs a process of its own."""
     size = model.warm_up() * way.percent // 100
-    weights = [it for it in gc.get_objects() if type(it) is torch.Tensor and it.is_leaf and it.grad is not None]
+    weights = [
+        it
+        for it in gc.get_objects()
+        if type(it) is torch.Tensor and it.is_leaf and it.grad is not None
+    ]
     if way.gradients != "gaps":
         drop_gradients(weights)
         torch.cuda.empty_cache()
@@ -128,7 +132,9 @@ def main() -> None:
     parser.add_argument("--ways", default="", metavar="TEXT", help="those with this in their name")
     options = parser.parse_args()
     print(f"CUDA's allocator in libtorch {torch.__version__} on the stand-in, from the third step.")
-    print("Allocated and reserved are peaks over the free memory with the cache, or over the budget.")
+    print(
+        "Allocated and reserved are peaks over the free memory with the cache, or over the budget."
+    )
     print("Copied is the most that a step copies within the device, the model's own copies too.\n")
     print_row("Model", "Way", "Flushes by step", "Allocated", "Reserved", "Copied MiB")
     print_row(*["---"] * 6)

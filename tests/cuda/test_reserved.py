@@ -42,9 +42,14 @@ class Reserved(Case):
         self.assertEqual((card["flushes"], statistic("num_alloc_retries")), (1, 1))
 
 
+def address_of(tensor: Any) -> int:
+    """Asking for it so is no write."""
+    return int(tensor.const_data_ptr())
+
+
 def mark_of(tensor: Tensor) -> ctypes.c_int64:
     """The stand-in's memory is the host's, and a copy brings its first bytes along."""
-    return ctypes.c_int64.from_address(tensor.const_data_ptr())
+    return ctypes.c_int64.from_address(address_of(tensor))
 
 
 class Moves(Case):
@@ -55,13 +60,13 @@ class Moves(Case):
             @staticmethod
             def forward(ctx: Any, x: Tensor, marked: Tensor) -> Tensor:
                 ctx.save_for_backward(marked)
-                ctx.address = marked.const_data_ptr()
+                ctx.address = address_of(marked)
                 return x.clone()
 
             @staticmethod
             def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
                 (marked,) = ctx.saved_tensors
-                seen.append((mark_of(marked).value, marked.const_data_ptr() != ctx.address))
+                seen.append((mark_of(marked).value, address_of(marked) != ctx.address))
                 return gradient, None
 
         sources = [leaf(4 * MIB).detach() for _ in range(24)]
@@ -83,5 +88,7 @@ class Moves(Case):
             with driver.traced() as trace:
                 report = report_of(lambda: region(760 * MIB)(forward).backward())
         self.assertEqual([mark for mark, _ in seen], list(reversed(range(24))))
-        self.assertGreater(sum(has_moved for _, has_moved in seen), report["regions"][0]["operators_rerun"])
+        self.assertGreater(
+            sum(has_moved for _, has_moved in seen), report["regions"][0]["operators_rerun"]
+        )
         self.assertEqual({call.stream for call in trace.of("copy")}, {(0, 0)})

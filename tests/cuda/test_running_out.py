@@ -54,7 +54,10 @@ class RunningOut(Case):
         self.assertEqual(len(calls), 1)
 
     def test_a_large_write_in_place_gets_room_for_its_temporaries(self) -> None:
-        target, index = leaf(16 * MIB).detach(), torch.zeros(16 * MIB, dtype=torch.long, device="cuda")
+        target, index = (
+            leaf(16 * MIB).detach(),
+            torch.zeros(16 * MIB, dtype=torch.long, device="cuda"),
+        )
         self.with_a_full_card(lambda: target.index_put_((index,), target.clone(), accumulate=True))
 
     def test_a_library_that_asks_the_driver_is_left_room_from_then_on(self) -> None:

@@ -44,6 +44,8 @@ pub struct Walk {
     pub may_have_left: bool,
     /// A guard may have been made, which turns off gradients or opens another region.
     pub is_guarded: bool,
+    /// The function's body.
+    text: &'static str,
     /// A variable's type has been filled in.
     has_learnt: bool,
 }
@@ -61,6 +63,7 @@ pub fn calls(function: &'static Item, body: &Block) -> Vec<Call> {
         is_in_branch: false,
         may_have_left: false,
         is_guarded: false,
+        text: function.body,
         has_learnt: false,
     };
     walk.block(body);
@@ -210,7 +213,11 @@ impl Walk {
         if let ([(name, value)], Expr::Call(_) | Expr::MethodCall(_) | Expr::Try(_)) =
             (&self.variables[first..], &*init.expr)
         {
-            self.is_guarded |= name.starts_with('_') && value.ty != Ty::TENSOR;
+            let words = || self.text.split(|it: char| !it.is_alphanumeric() && it != '_');
+            let uses = words().filter(|word| word == name).count();
+            let is_unused = name.starts_with('_')
+                || uses <= 1 + self.text.matches(&format!("drop({name})")).count();
+            self.is_guarded |= is_unused && value.ty != Ty::TENSOR;
         }
     }
 }

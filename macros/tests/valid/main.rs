@@ -60,7 +60,7 @@ fn a_name_that_means_something_else_is_no_overlap() {
 #[test]
 fn a_method_that_is_hidden_or_does_not_run_is_no_overlap() {
     methods::run();
-    assert_nothing_nested(20);
+    assert_nothing_nested(21);
 }
 
 #[test]

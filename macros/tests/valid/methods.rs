@@ -219,6 +219,14 @@ fn frozen_by_a_helper(blocks: &[Block]) -> NoGradGuard {
     frozen
 }
 
+#[checkpoint]
+fn frozen_under_another_name(blocks: &[Block]) {
+    use no_grad_guard as stop;
+    let guard = Some(stop).map(|it| it());
+    blocks.iter().for_each(Block::run);
+    drop(guard);
+}
+
 pub fn run() {
     other_methods(&Rc::new(Block), &Stage(0));
     type_parameter(&Plain);
@@ -227,6 +235,7 @@ pub fn run() {
     one_or_the_other(&Block, false);
     after_a_return(&Block, true);
     frozen(&[]);
+    frozen_under_another_name(&[]);
     frozen_by_a_helper(&[]);
 
     Block.clone();

@@ -40,6 +40,8 @@ pub(crate) struct Reservation {
     pub excess: u64,
     /// The call is likely to fill its budget.
     pub will_fill: bool,
+    /// The most that one of its operators has returned.
+    pub largest: u64,
 }
 
 /// A segment that is yet to be made.

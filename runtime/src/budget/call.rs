@@ -120,7 +120,7 @@ impl Budgeted {
         let reserved = self.readings.on_accelerators() + device.cached_bytes();
         let (allowance, excess) = (most.saturating_sub(reserved), reserved.saturating_sub(most));
         let will_fill = evictor.progress().is_tight || arena::has_filled(self.region.spec.location);
-        Some(Reservation { most, allowance, excess, will_fill })
+        Some(Reservation { most, allowance, excess, will_fill, largest: self.largest })
     }
 
     /// Work that cannot be tried again has run out. Later calls stay below what this one can give up now.

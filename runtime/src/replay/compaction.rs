@@ -21,10 +21,13 @@ use crate::tape::{Tape, with_budgets};
 const HUGE_SHARE: u64 = 8;
 const LEAST_HUGE_BYTES: u64 = 32 << 20;
 const ALWAYS_HUGE_BYTES: u64 = 2 << 30;
+/// Beside a result of this size, any block may be in the way, and a step is so long that moves cost little.
+const GIANT_BYTES: u64 = 4 << 30;
 /// The search for a block in the right place ends after so many.
 const MOST_OFFERS: u64 = 256;
 /// So often, values are evicted to spare the allocator a flush, or this share more than it should reserve.
 const EXCESS_SHARE: u64 = 20;
+/// This share of a budget stays free on the device.
 const SPARE_SHARE: u64 = 128;
 const MOST_EVICTIONS: usize = 3;
 /// An expandable segment grows by pages of this size.
@@ -88,9 +91,13 @@ pub(crate) fn before_growth(request: &Request) -> Option<()> {
 /// keeps for long, and huge ones, are put together at the low end.
 pub(crate) fn place(request: &Request) -> Option<Spare> {
     let (bytes, is_lasting) = (request.bytes, IS_NEXT_LASTING.take());
-    let Reservation { allowance, most, will_fill, .. } = (is_lasting || bytes >= LEAST_HUGE_BYTES)
+    let Reservation { allowance, most, will_fill, largest, .. } = (is_lasting
+        || bytes >= LEAST_HUGE_BYTES)
         .then(|| reservation(request.stream().device))??;
-    if !will_fill || !(is_lasting || bytes >= (most / HUGE_SHARE).min(ALWAYS_HUGE_BYTES)) {
+    let is_any_in_the_way = largest >= GIANT_BYTES;
+    if !will_fill
+        || !(is_lasting || is_any_in_the_way || bytes >= (most / HUGE_SHARE).min(ALWAYS_HUGE_BYTES))
+    {
         return None;
     }
     let chosen = choose(request, allowance, Preference::Lowest)?;
@@ -131,38 +138,9 @@ fn choose(request: &Request, allowance: u64, preference: Preference) -> Option<C
     // A value that has been sent off cannot move, but it can go.
     with_evictors(request.stream(), |graph, evictor| evictor.finish_departures(graph, false));
     let movables = movables_on(request.stream());
-    let pieces = pieces_of(&request.blocks(), &movables);
-    let chosen = clearing::choose(&pieces, request.bytes, allowance, preference);
-    if std::env::var_os("DBG").is_some() {
-        let text: Vec<String> = pieces
-            .iter()
-            .map(|p| {
-                format!(
-                    "{}{}{}",
-                    if chosen.as_ref().is_some_and(|c| c.range.contains(&p.address)) {
-                        "*"
-                    } else {
-                        ""
-                    },
-                    match p.content {
-                        Content::Hole => "_",
-                        Content::Movable => "m",
-                        Content::Fixed => "F",
-                        Content::End => "E",
-                    },
-                    p.bytes >> 20
-                )
-            })
-            .collect();
-        eprintln!(
-            "MISS {} allow {} growth {:?} : {}",
-            request.bytes >> 20,
-            allowance >> 20,
-            chosen.as_ref().map(|c| c.growth >> 20),
-            text.join(" ")
-        );
-    }
-    Some(Chosen { clearing: chosen?, layout: pieces, movables })
+    let layout = pieces_of(&request.blocks(), &movables);
+    let clearing = clearing::choose(&layout, request.bytes, allowance, preference)?;
+    Some(Chosen { clearing, layout, movables })
 }
 
 fn movables_on(stream: Stream) -> Movables {
@@ -212,12 +190,7 @@ fn clear(request: &Request, Chosen { clearing, layout, movables }: &Chosen) -> O
         let bytes = tape.lock().places.resident(*value)?.bytes();
         let is_outside = |at| !clearing.range.contains(&at);
         let mut spare = take_where((request, layout), bytes, &mut in_range, is_outside)?;
-        tape.lock().relocate(*value, *address, request, &mut spare).then_some(()).or_else(
-            || {
-                eprintln!("ABORT relocate");
-                None
-            },
-        )?;
+        tape.lock().relocate(*value, *address, request, &mut spare).then_some(())?;
         in_range.push(spare);
     }
     Some(())
@@ -236,13 +209,9 @@ fn take_where(
             return Some(spare);
         }
         let is_there = |it: &&Piece| it.content == Content::Hole && it.address == spare.address();
-        let hole = layout.iter().find(is_there).or_else(|| {
-            eprintln!("ABORT nohole {bytes}");
-            None
-        })?;
+        let hole = layout.iter().find(is_there)?;
         drop(spare);
         refused.push(request.take(hole.bytes)?);
     }
-    eprintln!("ABORT offers");
     None
 }
