@@ -140,9 +140,7 @@ impl Evictor {
         let may_leave =
             is_wanted && !self.staying.contains(value) && self.transfers.takes(graph[value].bytes);
         if may_leave && self.transfers.is_forward() {
-            // All that comes later may hang on a nested checkpoint's input, however cheap it is itself.
-            let is_vital =
-                graph[value].anchor.is_some() && self.progress.is_tight && !self.weights.is_planned;
+            let is_vital = self.is_vital(graph, value) && self.progress.is_tight;
             if is_vital || retention == Retention::Leave || self.weights.swaps.contains(value) {
                 return self.transfer(graph, Action::Offload(value));
             }
@@ -151,6 +149,12 @@ impl Evictor {
         if may_leave || !is_held {
             self.victims.push(value);
         }
+    }
+
+    /// With a group and no plan, a nested checkpoint's input goes to the host and is not dropped. All that
+    /// comes later may hang on it, however cheap it is itself.
+    fn is_vital(&self, graph: &Graph, value: ValueId) -> bool {
+        self.limits.may_offload && !self.weights.is_planned && graph[value].anchor.is_some()
     }
 
     fn transfer(&mut self, graph: &Graph, action: Action) {
@@ -198,8 +202,9 @@ impl Evictor {
 
     /// The next value to evict, with the time that this will add. One with no producer is swapped.
     fn victim(&mut self, graph: &Graph) -> Option<(ValueId, f64)> {
-        let Self { forecast, transfers, weights, position, victims, staying, .. } = self;
-        let evicted = forecast.evicted.as_ref()?;
+        let evicted = self.forecast.evicted.as_ref()?;
+        let mut victims = std::mem::take(&mut self.victims);
+        let Self { forecast, transfers, weights, position, staying, .. } = &*self;
         let cost = |value: ValueId| match graph[value].producer {
             Some(_) => Some(evicted.added_cost(graph, value)),
             None => (!staying.contains(value) && transfers.takes(graph[value].bytes))
@@ -212,13 +217,19 @@ impl Evictor {
             let cost = match graph[value].producer {
                 None => cost(value)? * BIAS,
                 Some(_) => {
-                    evicted.cost(graph, value, weights) * BIAS.powi(weights.biases[value].into())
+                    evicted.cost(graph, value, weights)
+                        * BIAS.powi(
+                            i32::from(weights.biases[value])
+                                + i32::from(self.is_vital(graph, value)),
+                        )
                 }
             };
             let distance = position.saturating_sub(value.index()) + 1;
             Some(cost / graph[value].bytes as f64 / (distance as f64).powf(weights.lateness))
-        })?;
-        Some((victim, cost(victim)?))
+        });
+        let found = victim.and_then(|victim| Some((victim, cost(victim)?)));
+        self.victims = victims;
+        found
     }
 
     /// Evicts values until `bytes` more fit, or none is left to evict.
@@ -228,11 +239,15 @@ impl Evictor {
             self.progress.is_tight = true;
             let leaving = self.transfers.next_to_leave(&self.forecast);
             let victim = if matches!(leaving, Some((_, 0))) { None } else { self.victim(graph) };
-            let is_held = |value: ValueId| graph[value].producer.is_none();
+            let must_leave = victim.is_some_and(|(value, _)| {
+                let may_leave =
+                    !self.staying.contains(value) && self.transfers.takes(graph[value].bytes);
+                graph[value].producer.is_none() || (may_leave && self.is_vital(graph, value))
+            });
             let is_wait_cheaper = |&(leaving, wait): &(ValueId, u64)| {
                 let per_byte = |cost: f64, value: ValueId| cost / graph[value].bytes as f64;
                 victim.is_none_or(|(victim, cost)| {
-                    is_held(victim) || per_byte(wait as f64, leaving) < per_byte(cost, victim)
+                    must_leave || per_byte(wait as f64, leaving) < per_byte(cost, victim)
                 })
             };
             match (leaving.filter(is_wait_cheaper), victim) {
@@ -242,7 +257,7 @@ impl Evictor {
                     }
                     self.transfer(graph, Action::Await(value));
                 }
-                (None, Some((value, _))) if is_held(value) => {
+                (None, Some((value, _))) if must_leave => {
                     self.transfer(graph, Action::Offload(value))
                 }
                 (None, Some((value, _))) => self.forecast.take(graph, Action::Free(value)),

@@ -49,7 +49,8 @@ class Blocks {
   bool add(void* address, size_t bytes, c10::DeleterFnPtr deleter, bool is_first) {
     Seat& seat = seat_of(address);
     if (seat.address.load(std::memory_order_relaxed) == address) return false;
-    if (void* none = nullptr; is_first && !has_ever_metered && seat.address.compare_exchange_strong(none, address)) {
+    if (is_first && !has_ever_metered && is_seater() && seat.address.load(std::memory_order_acquire) == nullptr) {
+      seat.address.store(address, std::memory_order_relaxed);
       seat.bytes.store(bytes, std::memory_order_relaxed);
       seat.epoch = epoch, seat.deleter = deleter;
       return true;
@@ -114,7 +115,7 @@ class Blocks {
     Meters meters;
   };
 
-  // A thread with no meter puts a block here, with no lock, if the seat for its address is free.
+  // One thread, the first to allocate, puts a block here if it has no meter and the seat is free. That takes no lock.
   struct Seat {
     std::atomic<void*> address;
     std::atomic<size_t> bytes;
@@ -141,12 +142,21 @@ class Blocks {
     (meters_mutex.*action)();
   }
 
-  // By other bits than those of the map's own hash.
-  static uint64_t hash(void* address, int bits) {
-    return reinterpret_cast<uintptr_t>(address) * uint64_t{0xff51afd7ed558ccd} >> (64 - bits);
+  bool is_seater() {
+    thread_local const bool is_first = !has_seater_.exchange(true);
+    return is_first;
   }
-  Shard& shard_of(void* address) { return shards_[hash(address, kShardBits)]; }
-  Seat& seat_of(void* address) { return seats_[hash(address, kSeatBits)]; }
+
+  // By other bits than those of the map's own hash.
+  Shard& shard_of(void* address) {
+    return shards_[reinterpret_cast<uintptr_t>(address) * uint64_t{0xff51afd7ed558ccd} >> 60];
+  }
+
+  // Neighbours get neighbouring seats, which the processor fetches ahead.
+  Seat& seat_of(void* address) {
+    const auto bits = reinterpret_cast<uintptr_t>(address);
+    return seats_[((bits >> 6) + (bits >> 19)) % seats_.size()];
+  }
 
   void count(const Meters& meters, int64_t bytes) {
     if (!meters.profile && !meters.gauge) return;
@@ -155,9 +165,9 @@ class Blocks {
     if (meters.gauge) meters.gauge->count(bytes);
   }
 
-  static constexpr int kShardBits = 4, kSeatBits = 13;
-  std::array<Shard, 1 << kShardBits> shards_;
-  std::array<Seat, 1 << kSeatBits> seats_{};
+  std::atomic<bool> has_seater_ = false;
+  std::array<Shard, 16> shards_;
+  std::array<Seat, 8192> seats_{};
 };
 
 // The first takes the place of libtorch's allocator as the program loads, so that a profile knows the

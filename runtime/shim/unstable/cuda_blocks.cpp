@@ -46,6 +46,16 @@ bool is_native() {
   return is_native;
 }
 
+c10::DataPtr from_cache(size_t bytes) {
+  try {
+    wants_only_cached = true;
+    const auto reset = c10::make_scope_exit([] { wants_only_cached = false; });
+    return allocate_unseen(caching::get(), bytes);
+  } catch (const Miss::Thrown&) {
+    return {};
+  }
+}
+
 cudaStream_t handle_of(Stream stream) { return c10::cuda::CUDAStream(stream.get()).stream(); }
 
 template <class Allocator>
@@ -65,14 +75,9 @@ c10::DataPtr cached_cuda_block(c10::Device device, size_t bytes) {
   if (const auto placed = c10::intrusive_ptr<StorageImpl>::reclaim(handlers.place(stream, bytes))) {
     return std::move(placed->_mutable_data_ptr_no_checks());
   }
-  try {
-    wants_only_cached = true;
-    const auto reset = c10::make_scope_exit([] { wants_only_cached = false; });
-    return allocate_unseen(caching::get(), bytes);
-  } catch (const Miss::Thrown&) {
-  }
-  handlers.before_growth(stream, bytes);
-  return {};
+  c10::DataPtr block = from_cache(bytes);
+  if (!block) handlers.before_growth(stream, bytes);
+  return block;
 }
 
 extern "C" {
@@ -93,9 +98,12 @@ void remat_blocks_list(Stream stream, void* list, void (*push)(void*, Block)) {
 }
 
 // On the current device and stream.
-StorageImpl* remat_blocks_take(uint64_t bytes) {
+StorageImpl* remat_blocks_take(uint64_t bytes, bool may_grow) {
   StorageImpl* storage = nullptr;
-  guarded([&] { storage = give(c10::Storage(c10::Storage::use_byte_size_t(), bytes, allocate_unseen(caching::get(), bytes))); });
+  guarded([&] {
+    c10::DataPtr block = may_grow ? allocate_unseen(caching::get(), bytes) : from_cache(bytes);
+    if (block) storage = give(c10::Storage(c10::Storage::use_byte_size_t(), bytes, std::move(block)));
+  });
   return storage;
 }
 
@@ -128,7 +136,7 @@ c10::DataPtr cached_cuda_block(c10::Device, size_t) { return {}; }
 extern "C" {
 
 void remat_blocks_list(Stream, void*, void (*)(void*, Block)) {}
-StorageImpl* remat_blocks_take(uint64_t) { return nullptr; }
+StorageImpl* remat_blocks_take(uint64_t, bool) { return nullptr; }
 bool remat_blocks_are_cached(Device) { return false; }
 bool remat_storage_is_one_block(const StorageImpl*) { return false; }
 bool remat_storage_move(StorageImpl*, StorageImpl*, Stream) { return false; }

@@ -164,8 +164,9 @@ impl Budgeted {
             });
         }
         let device = *self.devices().first().filter(|it| !it.is_cpu() && !self.is_crowded)?;
-        // Gaps can take nearly as much again as the values.
-        self.is_crowded = evictor.used() > evictor.limits().usable() / 2;
+        // Gaps can take nearly as much again as the values, and more beside a large one.
+        let usable = evictor.limits().usable();
+        self.is_crowded = evictor.used() > usable / 2 || self.largest > usable / 16;
         self.is_crowded.then_some(device)
     }
 

@@ -30,6 +30,8 @@ const EXCESS_SHARE: u64 = 20;
 /// This share of a budget stays free on the device.
 const SPARE_SHARE: u64 = 128;
 const MOST_EVICTIONS: usize = 3;
+/// The allocator keeps blocks up to this size in segments of their own.
+const LARGEST_SMALL_BYTES: u64 = 1 << 20;
 /// An expandable segment grows by pages of this size.
 const PAGE_BYTES: u64 = 20 << 20;
 /// Stands for the address of a fixed segment that is yet to be made.
@@ -45,6 +47,9 @@ struct Chosen {
 }
 
 thread_local!(static IS_NEXT_LASTING: Cell<bool> = const { Cell::new(false) });
+
+// Where this thread has last put a block that was neither huge nor lasting.
+thread_local!(static LAST_COMMON: Cell<u64> = const { Cell::new(0) });
 
 /// While it lives, this thread's next large block is one that the program is likely to keep for long.
 pub(crate) struct Lasting(());
@@ -94,13 +99,20 @@ pub(crate) fn place(request: &Request) -> Option<Spare> {
     let Reservation { allowance, most, will_fill, largest, .. } = (is_lasting
         || bytes >= LEAST_HUGE_BYTES)
         .then(|| reservation(request.stream().device))??;
-    let is_any_in_the_way = largest >= GIANT_BYTES;
-    if !will_fill
-        || !(is_lasting || is_any_in_the_way || bytes >= (most / HUGE_SHARE).min(ALWAYS_HUGE_BYTES))
-    {
+    let is_huge = bytes >= (most / HUGE_SHARE).min(ALWAYS_HUGE_BYTES);
+    if !will_fill || !(is_lasting || is_huge || largest >= GIANT_BYTES) {
         return None;
     }
+    // Listing the blocks takes long, and most of these are temporaries that follow each other in one place.
+    let is_common = !is_lasting && !is_huge;
+    let is_near = |spare: &Spare| spare.address().abs_diff(LAST_COMMON.get()) < largest / 2;
+    if let Some(spare) = is_common.then(|| request.take(bytes, false)).flatten().filter(is_near) {
+        return Some(spare);
+    }
     let chosen = choose(request, allowance, Preference::Lowest)?;
+    if is_common {
+        LAST_COMMON.set(chosen.clearing.range.start);
+    }
     if chosen.clearing.growth > allowance || chosen.clearing.range.start == NEW_SEGMENT {
         return None;
     }
@@ -151,8 +163,10 @@ fn movables_on(stream: Stream) -> Movables {
             continue;
         }
         // No other stream is writing to these, and no code counts on their addresses.
-        let may_move =
-            |&it: &ValueId| state.graph[it].producer.is_some() || state.notes[it].may_move;
+        let may_move = |&it: &ValueId| {
+            state.graph[it].bytes > LARGEST_SMALL_BYTES
+                && (state.graph[it].producer.is_some() || state.notes[it].may_move)
+        };
         movables.extend(state.graph.values().filter(may_move).filter_map(|value| {
             Some((state.places.resident(value)?.movable_block()?, (tape.clone(), value)))
         }));
@@ -204,14 +218,14 @@ fn take_where(
     is_right: impl Fn(u64) -> bool,
 ) -> Option<Spare> {
     for _ in 0..MOST_OFFERS {
-        let spare = request.take(bytes)?;
+        let spare = request.take(bytes, true)?;
         if is_right(spare.address()) {
             return Some(spare);
         }
         let is_there = |it: &&Piece| it.content == Content::Hole && it.address == spare.address();
         let hole = layout.iter().find(is_there)?;
         drop(spare);
-        refused.push(request.take(hole.bytes)?);
+        refused.push(request.take(hole.bytes, false)?);
     }
     None
 }

@@ -1,8 +1,8 @@
 //! The blocks of CUDA's caching allocator, and moves of storages between them.
 
 use std::ffi::c_void;
+use std::ptr::NonNull;
 
-use super::status::check_pointer;
 use super::{Device, Storage, Stream, ffi};
 
 pub(crate) use ffi::Block;
@@ -41,9 +41,9 @@ impl Request {
     }
 
     /// The allocator chooses: the smallest free block that fits, and the end of a segment last.
-    pub fn take(&self, bytes: u64) -> Option<Spare> {
+    pub fn take(&self, bytes: u64, may_grow: bool) -> Option<Spare> {
         // SAFETY: a `Request` exists only inside an allocation that remat follows.
-        check_pointer(unsafe { ffi::remat_blocks_take(bytes) }).ok().map(Storage).map(Spare)
+        NonNull::new(unsafe { ffi::remat_blocks_take(bytes, may_grow) }).map(Storage).map(Spare)
     }
 
     /// Moves a storage into `spare`, which gets its old block. All that was queued for it must be on

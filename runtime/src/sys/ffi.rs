@@ -378,7 +378,7 @@ unsafe extern "C" {
         list: *mut c_void,
         push: unsafe extern "C" fn(*mut c_void, Block),
     );
-    pub fn remat_blocks_take(bytes: u64) -> *mut StorageImpl;
+    pub fn remat_blocks_take(bytes: u64, may_grow: bool) -> *mut StorageImpl;
     pub fn remat_storage_is_one_block(storage: *const StorageImpl) -> bool;
     pub fn remat_storage_move(
         storage: *mut StorageImpl,
