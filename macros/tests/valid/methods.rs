@@ -222,9 +222,10 @@ fn frozen_by_a_helper(blocks: &[Block]) -> NoGradGuard {
 #[checkpoint]
 fn frozen_under_another_name(blocks: &[Block]) {
     use no_grad_guard as stop;
+    #[allow(unused_variables)]
     let guard = Some(stop).map(|it| it());
     blocks.iter().for_each(Block::run);
-    drop(guard);
+    assert_eq!(blocks.len(), 0);
 }
 
 pub fn run() {
