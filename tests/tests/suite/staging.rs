@@ -8,15 +8,17 @@ use tch::{Kind, TchError, Tensor};
 /// The peak under `torch.utils.checkpoint` in PyTorch 2.15, with the copy inside each block.
 const PYTORCHS_PEAK: u64 = (206 << 20) / 100;
 
+type Change<'a> = &'a dyn Fn(&Tensor, &Pointer);
+
 #[derive(Clone, Copy, Default)]
 struct Way<'a> {
     block: Option<&'a Region>,
     whole: Option<&'a Region>,
     is_copy_inside: bool,
     /// Given the buffer, after each copy into it.
-    after_copy: Option<&'a dyn Fn(&Tensor, &Pointer)>,
+    after_copy: Option<Change<'a>>,
     /// Given the stored weights, between forward and backward.
-    after_forward: Option<&'a dyn Fn(&Tensor, &Pointer)>,
+    after_forward: Option<Change<'a>>,
 }
 
 fn step(way: Way<'_>) -> (Result<Vec<Tensor>, TchError>, Report) {
