@@ -89,9 +89,9 @@ pub enum Trait {
     Classifies,
     /// It fills its first argument with random zeros and ones.
     DrawsMask,
-    /// It has an overload that takes a generator, named in [`GENERATOR_OVERLOADS`].
+    /// It has an overload that takes a generator, named in `GENERATOR_OVERLOADS`.
     RandomFactory,
-    /// On some devices, [`FUSED_DROPOUT`] has the same kernel and takes a generator.
+    /// On some devices, `FUSED_DROPOUT` has the same kernel and takes a generator.
     Dropout,
 }
 
