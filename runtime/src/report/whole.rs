@@ -81,7 +81,7 @@ impl Report {
     ///
     /// ```
     /// let ((), report) = remat::profile(|| remat::Region::named("model").run(|| ()));
-    /// assert_eq!(report.totals.regions()[0].name, "model");
+    /// assert_eq!(report.regions()[0].name, "model");
     /// ```
     pub fn regions(&self) -> &[RegionReport] {
         &self.totals.regions
@@ -91,7 +91,7 @@ impl Report {
     ///
     /// ```
     /// let ((), report) = remat::profile(|| remat::Region::swap("block").run(|| ()));
-    /// assert_eq!(report.totals.groups()[0].name, "default");
+    /// assert_eq!(report.groups()[0].name, "default");
     /// ```
     pub fn groups(&self) -> &[GroupReport] {
         &self.totals.groups
@@ -102,7 +102,7 @@ impl Report {
     /// ```
     /// let region = remat::Region::swap("block").budget(1 << 20);
     /// let ((), report) = remat::profile(|| region.run(|| ()));
-    /// assert!(report.totals.warnings()[0].contains("`budget` means nothing"));
+    /// assert!(report.warnings()[0].contains("`budget` means nothing"));
     /// ```
     pub fn warnings(&self) -> &[String] {
         &self.totals.warnings
