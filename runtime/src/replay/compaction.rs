@@ -217,15 +217,22 @@ fn take_where(
     refused: &mut Vec<Spare>,
     is_right: impl Fn(u64) -> bool,
 ) -> Option<Spare> {
-    for _ in 0..MOST_OFFERS {
+    // Each offer but the last must come from the cache.
+    let offers = request.stream().device.cached_bytes() / bytes + 1;
+    for _ in 0..offers.min(MOST_OFFERS) {
         let spare = request.take(bytes, true)?;
         if is_right(spare.address()) {
             return Some(spare);
         }
         let is_there = |it: &&Piece| it.content == Content::Hole && it.address == spare.address();
-        let hole = layout.iter().find(is_there)?;
-        drop(spare);
-        refused.push(request.take(hole.bytes, false)?);
+        // A hole that moves have changed is filled bit by bit.
+        refused.push(match layout.iter().find(is_there) {
+            Some(hole) => {
+                drop(spare);
+                request.take(hole.bytes, false)?
+            }
+            None => spare,
+        });
     }
     None
 }
