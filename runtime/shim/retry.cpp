@@ -5,7 +5,6 @@
 
 #include "unstable/generator_mutex.h"
 #include "unstable/out_of_memory.h"
-#include "unstable/python.h"
 
 namespace remat {
 
@@ -91,7 +90,7 @@ void run_once(c10::Device device, c10::function_ref<void()> run) {
   try {
     run();
   } catch (const std::exception& error) {
-    if (has_run_out(error) || is_pythons_out_of_memory(error)) handlers.ran_out_for_good(Device::of(device));
+    if (has_run_out(error)) handlers.ran_out_for_good(Device::of(device));
     throw;
   }
 }

@@ -21,6 +21,8 @@ constexpr std::string_view kFailedAllocations[] = {
     "cusolver error: CUSOLVER_STATUS_ALLOC_FAILED",
     "HIP error: out of memory",
     "MPS backend out of memory",
+    // From an operator that is written in Python.
+    "OutOfMemoryError: ",
 };
 
 // The accelerators' failed allocations that this thread's errors have accounted for.

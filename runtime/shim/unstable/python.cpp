@@ -50,16 +50,16 @@ struct PythonError : std::exception {
   void* type;
 };
 
-// Whether it is Python's exception of this name. If so, and it is to be taken, Python forgets it.
-bool is_named(const std::exception& error, std::string_view name, bool is_taken) {
+// If so, Python forgets it.
+bool take_early_stop(const std::exception& error) {
   const Interpreter* python = Interpreter::get();
   if (python == nullptr || std::strcmp(typeid(error).name(), "12python_error") != 0) return false;
   const int lock = python->ensure();
   void* type = reinterpret_cast<const PythonError&>(error).type ?: python->pending_error();
-  const bool is_it = type != nullptr && python->name_of_error(type) == name;
-  if (is_it && is_taken) python->clear_error();
+  const bool is_stop = type != nullptr && std::strcmp(python->name_of_error(type), "_StopRecomputationError") == 0;
+  if (is_stop) python->clear_error();
   python->undo_ensure(lock);
-  return is_it;
+  return is_stop;
 }
 
 // PyTorch's checkpoint ends its second run by raising an exception as the last tensor is saved, which
@@ -72,7 +72,7 @@ class Unstopped final : public torch::autograd::SavedVariableHooks {
     try {
       inner_->call_pack_hook(tensor);
     } catch (const std::exception& error) {
-      if (!is_named(error, "_StopRecomputationError", true)) throw;
+      if (!take_early_stop(error)) throw;
       inner_.reset();
     }
   }
@@ -91,8 +91,6 @@ class Unstopped final : public torch::autograd::SavedVariableHooks {
 bool is_python_engine(const torch::autograd::Engine& engine) {
   return std::strcmp(typeid(engine).name(), "N5torch8autograd6python12PythonEngineE") == 0;
 }
-
-bool is_pythons_out_of_memory(const std::exception& error) { return is_named(error, "OutOfMemoryError", false); }
 
 void check_python() {
   TORCH_CHECK(Interpreter().tensor_class != nullptr, "it cannot find libtorch_python, and so cannot tell what Python's own functions save");

@@ -11,9 +11,6 @@ using SavedHooks = std::unique_ptr<torch::autograd::SavedVariableHooks>;
 
 bool is_python_engine(const torch::autograd::Engine& engine);
 
-// Whether Python code has raised torch.OutOfMemoryError.
-bool is_pythons_out_of_memory(const std::exception& error);
-
 // Throws unless the functions below can answer.
 void check_python();
 
