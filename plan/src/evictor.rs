@@ -137,8 +137,7 @@ impl Evictor {
         if retention == Retention::Stay {
             self.staying.insert(value);
         }
-        let may_leave =
-            is_wanted && !self.staying.contains(value) && self.transfers.takes(graph[value].bytes);
+        let may_leave = is_wanted && self.may_leave(graph, value);
         if may_leave && self.transfers.is_forward() {
             let is_vital = self.is_vital(graph, value) && self.progress.is_tight;
             if is_vital || retention == Retention::Leave || self.weights.swaps.contains(value) {
@@ -149,6 +148,11 @@ impl Evictor {
         if may_leave || !is_held {
             self.victims.push(value);
         }
+    }
+
+    /// Whether the group would take a value, and nothing keeps it on its device.
+    fn may_leave(&self, graph: &Graph, value: ValueId) -> bool {
+        !self.staying.contains(value) && self.transfers.takes(graph[value].bytes)
     }
 
     /// With a group and no plan, a nested checkpoint's input goes to the host and is not dropped. All that
@@ -204,10 +208,11 @@ impl Evictor {
     fn victim(&mut self, graph: &Graph) -> Option<(ValueId, f64)> {
         let evicted = self.forecast.evicted.as_ref()?;
         let mut victims = std::mem::take(&mut self.victims);
-        let Self { forecast, transfers, weights, position, staying, .. } = &*self;
+        let Self { forecast, transfers, weights, position, .. } = &*self;
         let cost = |value: ValueId| match graph[value].producer {
             Some(_) => Some(evicted.added_cost(graph, value)),
-            None => (!staying.contains(value) && transfers.takes(graph[value].bytes))
+            None => self
+                .may_leave(graph, value)
                 .then(|| transfers.link.round_trip(graph[value].bytes) as f64),
         };
         let victim = victims.pop(|value| {
@@ -240,9 +245,8 @@ impl Evictor {
             let leaving = self.transfers.next_to_leave(&self.forecast);
             let victim = if matches!(leaving, Some((_, 0))) { None } else { self.victim(graph) };
             let must_leave = victim.is_some_and(|(value, _)| {
-                let may_leave =
-                    !self.staying.contains(value) && self.transfers.takes(graph[value].bytes);
-                graph[value].producer.is_none() || (may_leave && self.is_vital(graph, value))
+                graph[value].producer.is_none()
+                    || (self.may_leave(graph, value) && self.is_vital(graph, value))
             });
             let is_wait_cheaper = |&(leaving, wait): &(ValueId, u64)| {
                 let per_byte = |cost: f64, value: ValueId| cost / graph[value].bytes as f64;

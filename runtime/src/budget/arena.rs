@@ -1,7 +1,8 @@
 //! What CUDA's allocator reserves for a budget.
 //!
-//! One that is far below its device's room gets one segment of about its size. Otherwise each size of tensor gets segments of its own, which no other size can fill. Expandable
-//! segments would do too, but they change how the process shares tensors, so they wait until a device is full.
+//! One that is far below its device's room gets one segment of about its size. Otherwise each size of
+//! tensor gets segments of its own, which no other size can fill. Expandable segments would do too, but
+//! they change how the process shares tensors, so they wait until a device is full.
 
 use std::sync::Mutex;
 

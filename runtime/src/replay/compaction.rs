@@ -26,10 +26,10 @@ const GIANT_BYTES: u64 = 4 << 30;
 /// The search for a block in the right place ends after so many.
 const MOST_OFFERS: u64 = 256;
 /// So often, values are evicted to spare the allocator a flush, or this share more than it should reserve.
+const MOST_EVICTIONS: usize = 3;
 const EXCESS_SHARE: u64 = 20;
 /// This share of a budget stays free on the device.
 const SPARE_SHARE: u64 = 128;
-const MOST_EVICTIONS: usize = 3;
 /// The allocator keeps blocks up to this size in segments of their own.
 const LARGEST_SMALL_BYTES: u64 = 1 << 20;
 /// An expandable segment grows by pages of this size.

@@ -7,17 +7,13 @@ use remat_tests::target::{FLOAT, Target, take_turn};
 use remat_tests::workloads::{GPT, Workload, observe};
 use tch::{Kind, Tensor};
 
+use crate::missed_budgets::assert_within;
 use crate::models::measure;
 
 const MEDIUM: Workload = Workload { input: &[2, 64, 64], ..GPT };
 
 fn budget(bytes: u64) -> Region {
     Region::checkpoint("model").budget(bytes)
-}
-
-#[track_caller]
-fn assert_within(report: &Report, bytes: u64) {
-    assert!(report.peak_bytes() <= bytes + bytes / 20 && report.warnings().is_empty(), "{report}");
 }
 
 fn in_region(workload: Workload, target: Target, region: &Region) -> Report {

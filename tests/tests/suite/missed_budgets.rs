@@ -16,7 +16,7 @@ fn budget(bytes: u64) -> Region {
 }
 
 #[track_caller]
-fn assert_within(report: &Report, bytes: u64) {
+pub fn assert_within(report: &Report, bytes: u64) {
     assert!(
         report.peak_bytes() <= bytes + bytes / 20 && report.warnings().is_empty(),
         "{bytes}\n{report}"

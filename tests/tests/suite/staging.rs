@@ -5,6 +5,8 @@ use remat_tests::hazards::{Pointer, is_clear};
 use remat_tests::target::{FLOAT, take_turn};
 use tch::{Kind, TchError, Tensor};
 
+use crate::missed_budgets::assert_within;
+
 /// The peak under `torch.utils.checkpoint` in PyTorch 2.15, with the copy inside each block.
 const PYTORCHS_PEAK: u64 = (206 << 20) / 100;
 
@@ -62,10 +64,7 @@ fn the_buffers_old_contents_are_made_again_from_their_source() {
     for _ in 0..3 {
         let (actual, report) = step(Way { whole: Some(&whole), ..Way::default() });
         assert_eq!(actual.unwrap(), expected);
-        assert!(
-            report.peak_bytes() <= budget + budget / 20 && report.warnings().is_empty(),
-            "{report}"
-        );
+        assert_within(&report, budget);
     }
 }
 
