@@ -1,4 +1,5 @@
-//! Chooses a range of an allocator's memory to clear for a request, by moving values into its holes.
+//! Chooses a range of an allocator's memory to clear for a request, by moving values into its holes,
+//! or else by dropping them.
 
 use std::cmp::Reverse;
 use std::ops::Range;
@@ -14,10 +15,11 @@ pub struct Piece {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Content {
     Hole,
-    Movable,
+    /// With what it would cost to have again, if it may be dropped.
+    Movable(Option<f64>),
     /// Also stands between two segments, with no bytes.
     Fixed,
-    /// The hole at the end of the segment that can grow. It is the last piece, and may have no bytes.
+    /// The hole where the allocator would grow. It may have no bytes.
     End,
 }
 
@@ -25,18 +27,20 @@ pub enum Content {
 pub struct Clearing {
     /// No value may move to these addresses.
     pub range: Range<u64>,
-    /// The addresses of the values that leave it, largest first.
+    /// The addresses of the values that move out of it, in order, and of those that find no other place.
     pub leavers: Vec<u64>,
+    pub dropped: Vec<u64>,
     /// What the allocator has to take from the device.
     pub growth: u64,
 }
 
-/// Which of the clearings that need the least new memory to take.
+/// Which of the clearings that need the least new memory, and then drop the least, to take.
 #[derive(Clone, Copy)]
 pub enum Preference {
     FewestBytesMoved,
     /// The first in the order of the pieces.
     Lowest,
+    Highest,
 }
 
 /// Makes way for `bytes`. New memory up to `allowance` counts as none.
@@ -46,10 +50,13 @@ pub fn choose(
     allowance: u64,
     preference: Preference,
 ) -> Option<Clearing> {
-    let end = pieces.last().filter(|it| it.content == Content::End)?;
+    let end = pieces.iter().find(|it| it.content == Content::End)?;
     let mut holes = Vec::from_iter(pieces.iter().filter(|it| it.content == Content::Hole));
     holes.sort_by_key(|hole| hole.bytes);
     let mut runs = Vec::from_iter((0..pieces.len()).filter_map(|at| run_of(&pieces[at..], bytes)));
+    if let Preference::Highest = preference {
+        runs.reverse();
+    }
     if let Preference::FewestBytesMoved = preference {
         // While values move, all of a run counts as allocated. So what it has beyond the request counts too.
         runs.sort_by_cached_key(|run| {
@@ -59,26 +66,41 @@ pub fn choose(
         });
     }
 
-    let (mut best, mut least) = (None, u64::MAX);
+    let (mut best, mut least) = (None, (u64::MAX, 0.0));
     for run in runs {
         let (first, last) = (run[0], run[run.len() - 1]);
         let has_end = last.content == Content::End;
         let range = first.address..(last.address + last.bytes).max(first.address + bytes);
-        let mut leavers = Vec::from_iter(values_in(run));
-        leavers.sort_by_key(|it| Reverse(it.bytes));
+        // The dearest have the first choice of holes, and among equals the largest.
+        let mut values = Vec::from_iter(values_in(run));
+        values.sort_by_key(|it| Reverse((price_of(it).unwrap_or(f64::MAX).to_bits(), it.bytes)));
         let outside = holes.iter().filter(|hole| !range.contains(&hole.address));
-        let homeless = left_over(&leavers, outside.map(|hole| hole.bytes).collect());
-        let growth = match has_end {
-            true if homeless > 0 => continue,
-            true => bytes.saturating_sub(end.address + end.bytes - first.address),
-            false => homeless.saturating_sub(end.bytes),
-        };
-        if growth.saturating_sub(allowance) < least {
-            least = growth.saturating_sub(allowance);
-            let leavers = leavers.iter().map(|it| it.address).collect();
-            best = Some(Clearing { range, leavers, growth });
+        let mut outside = Vec::from_iter(outside.map(|hole| hole.bytes));
+        let room_at_end = if has_end { 0 } else { end.bytes.saturating_add(allowance) };
+        let (mut leavers, mut dropped, mut at_end, mut cost) = (Vec::new(), Vec::new(), 0, 0.0);
+        for value in values {
+            let is_housed = fill(&mut outside, value.bytes);
+            match price_of(value).filter(|_| !is_housed && at_end + value.bytes > room_at_end) {
+                Some(price) => {
+                    dropped.push(value.address);
+                    cost += price;
+                }
+                None => {
+                    leavers.push(value.address);
+                    at_end += if is_housed { 0 } else { value.bytes };
+                }
+            }
         }
-        if least == 0 {
+        let growth = match has_end {
+            true if at_end > 0 => continue,
+            true => bytes.saturating_sub(end.address + end.bytes - first.address),
+            false => at_end.saturating_sub(end.bytes),
+        };
+        if (growth.saturating_sub(allowance), cost) < least {
+            least = (growth.saturating_sub(allowance), cost);
+            best = Some(Clearing { range, leavers, dropped, growth });
+        }
+        if least == (0, 0.0) {
             break;
         }
     }
@@ -95,20 +117,20 @@ fn run_of(pieces: &[Piece], bytes: u64) -> Option<&[Piece]> {
 }
 
 fn values_in(run: &[Piece]) -> impl Iterator<Item = &Piece> {
-    run.iter().filter(|it| it.content == Content::Movable)
+    run.iter().filter(|it| matches!(it.content, Content::Movable(_)))
 }
 
-/// The bytes that find no hole, if each value takes the smallest that fits. `holes` is sorted.
-fn left_over(values: &[&Piece], mut holes: Vec<u64>) -> u64 {
-    let mut homeless = 0;
-    for value in values {
-        let at = holes.partition_point(|&hole| hole < value.bytes);
-        if at == holes.len() {
-            homeless += value.bytes;
-        } else {
-            let rest = holes.remove(at) - value.bytes;
-            holes.insert(holes.partition_point(|&hole| hole < rest), rest);
-        }
+fn price_of(piece: &Piece) -> Option<f64> {
+    if let Content::Movable(price) = piece.content { price } else { None }
+}
+
+/// Takes `bytes` from the smallest of the sorted `holes` that has them, if any has.
+fn fill(holes: &mut Vec<u64>, bytes: u64) -> bool {
+    let at = holes.partition_point(|&hole| hole < bytes);
+    if at == holes.len() {
+        return false;
     }
-    homeless
+    let rest = holes.remove(at) - bytes;
+    holes.insert(holes.partition_point(|&hole| hole < rest), rest);
+    true
 }

@@ -99,8 +99,12 @@ impl Evictor {
         self.total(self.request)
     }
 
+    pub fn is_resident(&self, value: ValueId) -> bool {
+        self.forecast.place(value) == Place::Resident
+    }
+
     pub fn residents(&self, graph: &Graph) -> Vec<ValueId> {
-        graph.values().filter(|&value| self.forecast.place(value) == Place::Resident).collect()
+        graph.values().filter(|&value| self.is_resident(value)).collect()
     }
 
     /// With `None`, it follows the weights for a first call.
@@ -167,27 +171,46 @@ impl Evictor {
         self.progress.added_cost = self.progress.added_cost.saturating_add(cost);
     }
 
-    /// Frees the values that have been sent off, although the budget has room for them. Unless it `may_wait`,
-    /// only those whose copies are over.
-    pub fn finish_departures(&mut self, graph: &Graph, may_wait: bool) {
+    /// Ends the copies of values that are on their way out or back, although nothing needs that yet. Unless it
+    /// `may_wait`, only those that are over.
+    pub fn finish_transfers(&mut self, graph: &Graph, may_wait: bool) {
         while let Some((value, wait)) = self.transfers.next_to_leave(&self.forecast)
             && (may_wait || wait == 0)
         {
             self.transfer(graph, Action::Await(value));
         }
+        while let Some((value, wait)) = self.transfers.next_to_return(&self.forecast)
+            && (may_wait || wait == 0)
+        {
+            self.land(graph, value);
+        }
     }
 
-    /// Evicts `bytes` of what it has now, and keeps its limit.
-    pub fn evict(&mut self, graph: &Graph, bytes: u64) {
-        let (request, unused) = (self.request, self.progress.limit.saturating_sub(self.total(0)));
-        self.make_room(graph, unused.saturating_add(bytes));
-        self.request = request;
+    /// A value that is on its way back early has to arrive before it can move, or go again.
+    fn land(&mut self, graph: &Graph, value: ValueId) {
+        self.transfer(graph, Action::Fetch(value));
+        self.victims.push(value);
+    }
+
+    /// What dropping a value would cost, as its victims are ranked. `None` if it may not be dropped.
+    pub fn price(&self, graph: &Graph, value: ValueId) -> Option<f64> {
+        let may_go = graph[value].producer.is_some() && self.forecast.is_idle(value);
+        let evicted = self.forecast.evicted.as_ref().filter(|_| may_go)?;
+        let bias = i32::from(self.weights.biases[value]) + i32::from(self.is_vital(graph, value));
+        Some(evicted.cost(graph, value, &self.weights) * BIAS.powi(bias))
+    }
+
+    /// Drops a value that has a price, although the budget has room for it.
+    pub fn drop_value(&mut self, graph: &Graph, value: ValueId) {
+        if self.price(graph, value).is_some() {
+            self.forecast.take(graph, Action::Free(value));
+        }
     }
 
     /// The group has refused a value, which is resident after all.
     pub fn refuse(&mut self, graph: &Graph, value: ValueId) {
         self.forecast.expect(graph, value, Place::Resident);
-        self.transfers.least_bytes = None;
+        self.transfers.refuse();
         self.victims.push(value);
         self.make_room(graph, self.request);
     }
@@ -221,13 +244,7 @@ impl Evictor {
             }
             let cost = match graph[value].producer {
                 None => cost(value)? * BIAS,
-                Some(_) => {
-                    evicted.cost(graph, value, weights)
-                        * BIAS.powi(
-                            i32::from(weights.biases[value])
-                                + i32::from(self.is_vital(graph, value)),
-                        )
-                }
+                Some(_) => self.price(graph, value)?,
             };
             let distance = position.saturating_sub(value.index()) + 1;
             Some(cost / graph[value].bytes as f64 / (distance as f64).powf(weights.lateness))
@@ -244,9 +261,12 @@ impl Evictor {
             self.progress.is_tight = true;
             let leaving = self.transfers.next_to_leave(&self.forecast);
             let victim = if matches!(leaving, Some((_, 0))) { None } else { self.victim(graph) };
+            let is_dear = victim.is_none_or(|(value, cost)| {
+                cost > self.transfers.link.round_trip(graph[value].bytes) as f64
+            });
             let must_leave = victim.is_some_and(|(value, _)| {
                 graph[value].producer.is_none()
-                    || (self.may_leave(graph, value) && self.is_vital(graph, value))
+                    || (self.may_leave(graph, value) && (is_dear || self.is_vital(graph, value)))
             });
             let is_wait_cheaper = |&(leaving, wait): &(ValueId, u64)| {
                 let per_byte = |cost: f64, value: ValueId| cost / graph[value].bytes as f64;
@@ -254,18 +274,20 @@ impl Evictor {
                     must_leave || per_byte(wait as f64, leaving) < per_byte(cost, victim)
                 })
             };
-            match (leaving.filter(is_wait_cheaper), victim) {
-                (Some((value, _)), spared) => {
-                    if let Some((spared, _)) = spared {
-                        self.victims.push(spared);
-                    }
-                    self.transfer(graph, Action::Await(value));
-                }
-                (None, Some((value, _))) if must_leave => {
+            let leaving = leaving.filter(is_wait_cheaper);
+            let may_land = is_dear && !must_leave;
+            let early = may_land.then(|| self.transfers.next_to_return(&self.forecast)).flatten();
+            if let Some((spared, _)) = victim.filter(|_| leaving.or(early).is_some()) {
+                self.victims.push(spared);
+            }
+            match (leaving, early, victim) {
+                (Some((value, _)), ..) => self.transfer(graph, Action::Await(value)),
+                (_, Some((value, _)), _) => self.land(graph, value),
+                (.., Some((value, _))) if must_leave => {
                     self.transfer(graph, Action::Offload(value))
                 }
-                (None, Some((value, _))) => self.forecast.take(graph, Action::Free(value)),
-                (None, None) => return,
+                (.., Some((value, _))) => self.forecast.take(graph, Action::Free(value)),
+                (.., None) => return,
             }
         }
     }

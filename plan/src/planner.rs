@@ -46,7 +46,11 @@ impl Planner {
     }
 
     pub fn has_actions(&self) -> bool {
-        !self.evictor.forecast.schedule.is_empty()
+        !self.schedule().is_empty()
+    }
+
+    pub fn schedule(&self) -> &Schedule {
+        &self.evictor.forecast.schedule
     }
 
     /// The actions that have been planned since the last call.

@@ -2,9 +2,9 @@
 
 use std::fmt;
 
-use smallvec::SmallVec;
+use smallvec::{SmallVec, smallvec};
 
-use crate::graph::{OpId, Reason, ValueId};
+use crate::graph::{Graph, OpId, Reason, ValueId};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Place {
@@ -41,6 +41,24 @@ pub enum Action {
     Fetch(ValueId),
     /// Run an operator again. It writes to the input `consumes` itself, and to copies of any others.
     Run { op: OpId, consumes: Option<ValueId> },
+}
+
+impl Action {
+    /// The values that it reads, makes or moves.
+    pub fn values(self, graph: &Graph) -> SmallVec<[ValueId; 4]> {
+        match self {
+            Self::Run { op, .. } => graph.inputs(op).chain(graph[op].outputs()).collect(),
+            Self::Hold(value)
+            | Self::Keep(value, _)
+            | Self::Copy(value)
+            | Self::Free(value)
+            | Self::Stash(value)
+            | Self::Offload(value)
+            | Self::Await(value)
+            | Self::Prefetch(value)
+            | Self::Fetch(value) => smallvec![value],
+        }
+    }
 }
 
 /// Actions to take in order.

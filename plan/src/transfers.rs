@@ -27,13 +27,16 @@ struct Times {
 #[derive(Default)]
 pub(crate) struct Transfers {
     pub link: Link,
-    /// The smallest value that may leave. `None` with no group, or once the group has refused one.
+    /// The smallest value that may leave. `None` with no group, or one that has failed.
     pub least_bytes: Option<u64>,
+    /// Once the group has been full: the bytes that have come back since, and that it can take again.
+    room: Option<u64>,
     now: u64,
     /// When the link will have done all that it has been given.
     free_at: u64,
     times: SecondaryMap<ValueId, Times>,
     leaving: VecDeque<ValueId>,
+    returning: Vec<ValueId>,
     /// Values that could leave, oldest first.
     pub candidates: VecDeque<ValueId>,
     /// The values to bring back, the next one last, each with the moment of forward that backward
@@ -70,6 +73,14 @@ impl Transfers {
 
     pub fn takes(&self, bytes: u64) -> bool {
         self.least_bytes.is_some_and(|least| bytes >= least)
+            && self.room.is_none_or(|room| bytes <= room)
+    }
+
+    /// The group has refused a value. It is taken to be full, and the second time to have failed.
+    pub fn refuse(&mut self) {
+        if self.room.replace(0).is_some_and(|_| !self.is_forward()) {
+            self.least_bytes = None;
+        }
     }
 
     pub fn has_sent(&self, value: ValueId) -> bool {
@@ -87,13 +98,20 @@ impl Transfers {
 
     /// Puts an action on the clock. Returns the time that it adds to the step.
     pub fn time(&mut self, graph: &Graph, action: Action) -> u64 {
+        if let (Action::Fetch(value), Some(room)) = (action, &mut self.room) {
+            *room = room.saturating_add(graph[value].bytes);
+        }
         match action {
             Action::Offload(value) => {
                 self.start(value, graph[value].bytes, true);
                 self.leaving.push_back(value);
+                self.room = self.room.map(|room| room.saturating_sub(graph[value].bytes));
                 return self.link.overhead(graph[value].bytes);
             }
-            Action::Prefetch(value) => self.start(value, graph[value].bytes, false),
+            Action::Prefetch(value) => {
+                self.start(value, graph[value].bytes, false);
+                self.returning.push(value);
+            }
             // One that has not left yet just stays.
             Action::Fetch(value) if self.times[value].is_leaving => {
                 self.times[value].is_leaving = false
@@ -118,6 +136,15 @@ impl Transfers {
             self.leaving.pop_front();
         }
         None
+    }
+
+    /// The same, of those that are on their way back and that nothing has asked for.
+    pub fn next_to_return(&mut self, forecast: &Forecast) -> Option<(ValueId, u64)> {
+        let is_returning =
+            |it: ValueId| forecast.place(it) == Place::Moving && !self.times[it].is_leaving;
+        self.returning.retain(|&value| is_returning(value));
+        let value = *self.returning.iter().find(|&&value| forecast.users[value] == 0)?;
+        Some((value, self.wait_for(value)))
     }
 
     /// Works out the latest moment at which each value can start back and still be in time.

@@ -34,6 +34,10 @@ struct Invocation {
   // There while any budget is.
   std::optional<Retry> retry;
 
+  // As an aggregate, it would first fill the lists' inline room with zeros.
+  Invocation(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::Stack& stack)
+      : operands{}, op(op), keys(keys), stack(stack), base(stack.size() - op.schema().arguments().size()) {}
+
   // The arguments before the operator has run, and its results afterwards.
   c10::ArrayRef<c10::IValue> values() const { return c10::ArrayRef(stack).slice(base); }
 };
@@ -78,7 +82,7 @@ void record(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit:
   const auto below = keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, record_key());
   // Where Python's key lies below the recorder's, a mode would decide what this operator does, and not in a replay.
   if (below.has(c10::DispatchKey::Python)) return op.redispatchBoxed(below, stack);
-  Invocation call{{}, op, below, *stack, stack->size() - op.schema().arguments().size()};
+  Invocation call(op, below, *stack);
 
   std::optional<c10::Device> device;
   bool is_traced = below.has_backend(c10::BackendComponent::MetaBit);

@@ -34,7 +34,6 @@ void remat_meter_stop() {
   meter = meter->outer;
 }
 
-void remat_count_budget(bool is_new) { is_new ? ++budgets : --budgets; }
 
 uint64_t remat_cpu_tensor_bytes() { return Blocks::get().bytes(); }
 void remat_meter_release(std::shared_ptr<Meter>* meter) { delete meter; }

@@ -110,7 +110,9 @@ REMAT_LAYOUT(Handlers, 104, before_growth, 96);
 inline Handlers handlers;
 
 // How many calls in the process have a budget.
-inline std::atomic<size_t> budgets = 0;
+extern "C" {
+inline std::atomic<size_t> remat_budgets = 0;
+}
 
 // Whether Python's autograd engine is in use.
 inline std::atomic<bool> is_in_python = false;

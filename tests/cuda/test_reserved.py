@@ -7,10 +7,11 @@ import torch
 from torch import Tensor
 
 import driver
-from bench_allocator import Way, measure
+from bench_allocator import CHANGING_LENGTHS, Way, measure
 from gpt import Gpt
 from harness import MIB, Case, leaf, region, report_of, statistic
 from llama import Llama
+from resnet import ResNet
 
 
 class Reserved(Case):
@@ -28,8 +29,18 @@ class Reserved(Case):
     def test_nor_under_autocast_with_changing_lengths(self) -> None:
         self.assert_no_flush(Gpt(classes=8192), Way(30, lengths=(1.0, 0.8, 0.93, 0.66)))
 
+    def test_nor_for_values_that_a_group_has_not_sent_off(self) -> None:
+        self.assert_no_flush(Gpt(), Way(50, swap="default", lengths=(1.0,) * 3))
+
+    def test_nor_if_replays_need_the_room(self) -> None:
+        self.assert_no_flush(ResNet(), Way(22, lengths=CHANGING_LENGTHS))
+
     def test_a_size_bounds_what_is_reserved(self) -> None:
         for step in measure(Llama(), Way(30, is_auto=False)):
+            self.assertTrue(0.95 < step.allocated < step.reserved < 1.1, step)
+
+    def test_also_if_three_tensors_take_most_of_it(self) -> None:
+        for step in measure(Gpt(), Way(50, is_auto=False, lengths=(1.0,) * 3)):
             self.assertTrue(0.95 < step.allocated < step.reserved < 1.1, step)
 
     def test_a_report_counts_flushes(self) -> None:

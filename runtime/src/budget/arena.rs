@@ -35,14 +35,19 @@ pub(super) fn has_filled(region: Location) -> bool {
 }
 
 pub(crate) struct Reservation {
-    /// What the allocator should reserve at most, and how far it is below or above that.
+    /// What the allocator should reserve for a call at most, and what it does.
     pub most: u64,
-    pub allowance: u64,
-    pub excess: u64,
+    pub reserved: u64,
     /// The call is likely to fill its budget.
     pub will_fill: bool,
     /// The most that one of its operators has returned.
     pub largest: u64,
+}
+
+impl Reservation {
+    pub fn allowance(&self) -> u64 {
+        self.most.saturating_sub(self.reserved)
+    }
 }
 
 /// A segment that is yet to be made.

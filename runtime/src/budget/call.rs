@@ -118,9 +118,8 @@ impl Budgeted {
         let most =
             self.devices().contains(&device).then(|| arena::with_holes(evictor.limits().most()))?;
         let reserved = self.readings.on_accelerators() + device.cached_bytes();
-        let (allowance, excess) = (most.saturating_sub(reserved), reserved.saturating_sub(most));
         let will_fill = evictor.progress().is_tight || arena::has_filled(self.region.spec.location);
-        Some(Reservation { most, allowance, excess, will_fill, largest: self.largest })
+        Some(Reservation { most, reserved, will_fill, largest: self.largest })
     }
 
     /// Work that cannot be tried again has run out. Later calls stay below what this one can give up now.

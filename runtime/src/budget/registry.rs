@@ -1,15 +1,14 @@
 //! The calls that have a budget, in the whole process.
 
 use std::any::Any;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex, Weak};
 
 use remat_plan::Evictor;
 
 use crate::lock::lock;
-use crate::sys::{self, Device, Headroom, Segments, Thread};
+use crate::sys::{BUDGETS, Device, Headroom, Segments, Thread};
 
-static COUNT: AtomicUsize = AtomicUsize::new(0);
 static ALL: Mutex<Vec<(Thread, Weak<dyn Holder>)>> = Mutex::new(Vec::new());
 
 /// What holds a call's values: its tape.
@@ -32,9 +31,8 @@ pub(super) struct Listed {
 impl Listed {
     pub fn new(holder: Weak<dyn Holder>) -> Self {
         let _segments = Segments::new();
-        sys::count_budget(true);
         let mut all = lock(&ALL);
-        if all.len() >= 2 * COUNT.fetch_add(1, Ordering::Relaxed) {
+        if all.len() >= 2 * BUDGETS.fetch_add(1, Ordering::Relaxed) {
             all.retain(|(_, holder)| holder.strong_count() > 0);
         }
         all.push((Thread::current(), holder));
@@ -44,13 +42,12 @@ impl Listed {
 
 impl Drop for Listed {
     fn drop(&mut self) {
-        sys::count_budget(false);
-        COUNT.fetch_sub(1, Ordering::Relaxed);
+        BUDGETS.fetch_sub(1, Ordering::Relaxed);
     }
 }
 
 pub(crate) fn any() -> bool {
-    COUNT.load(Ordering::Relaxed) > 0
+    BUDGETS.load(Ordering::Relaxed) > 0
 }
 
 /// Those that a thread has made, or with `None` all, oldest first.

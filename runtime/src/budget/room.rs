@@ -12,9 +12,12 @@ use crate::spec::Location;
 use crate::sys::{self, Device, Segments, Thread};
 
 /// This share of the room, up to a limit, is left for gaps in the allocator and for all but tensors.
-/// Gaps grow with the blocks, so on an accelerator the limit is at least twice the region's largest result.
 const MARGIN_SHARE: u64 = 8;
 const LARGEST_MARGIN: u64 = 2 << 30;
+/// Gaps grow with the blocks. So an accelerator with room beyond that limit leaves so many times the region's
+/// largest result besides, up to a share of that further room.
+const GAPS_PER_RESULT: u64 = 3;
+const GAPS_SHARE: u64 = 4;
 /// A CPU needs this besides, for the heap's idle pages and for what its libraries allocate.
 const HOST_MARGIN: u64 = 20 << 20;
 /// Reading the host's room takes several files, so a budget that is far below it uses a recent reading.
@@ -74,9 +77,13 @@ pub(crate) fn find_room(device: Device, asked: u64) -> (Device, u64) {
 pub(super) fn usable(region: Location, (device, room): (Device, u64), result: u64) -> u64 {
     let Withheld { for_now, for_good, largest } =
         lock(&WITHHELD).get(&region).copied().unwrap_or_default();
-    let for_gaps = if device.is_cpu() { 0 } else { largest.max(result).saturating_mul(2) };
-    let usable = room - (room / MARGIN_SHARE).min(LARGEST_MARGIN.max(for_gaps));
-    let usable = usable - if device.is_cpu() { HOST_MARGIN.min(usable / 3) } else { 0 };
+    let margin = (room / MARGIN_SHARE).min(LARGEST_MARGIN);
+    let further = match device.is_cpu() {
+        true => HOST_MARGIN.min((room - margin) / 3),
+        false => (largest.max(result).saturating_mul(GAPS_PER_RESULT))
+            .min((room - margin * MARGIN_SHARE) / GAPS_SHARE),
+    };
+    let usable = room - margin - further;
     usable - for_now.max(for_good).min(usable / 2)
 }
 

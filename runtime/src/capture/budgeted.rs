@@ -128,6 +128,21 @@ pub(super) fn begin_pass(pass: &Pass) {
     }
 }
 
+/// A node asks for a value. What was offered to a group at the end of forward and is still here could neither
+/// move nor be evicted there, so the first node takes it back.
+pub(super) fn begin_backward(state: &mut State) {
+    if state.budget.as_ref().is_some_and(|it| !it.has_begun_backward()) && !state.is_open {
+        for value in state.graph.values() {
+            let is_here = state.planner.evictor.is_resident(value);
+            let stayed =
+                state.places.stash(value).filter(|_| is_here).and_then(|it| it.if_stayed());
+            if let Some(storage) = stayed {
+                state.put_back(value, storage);
+            }
+        }
+    }
+}
+
 /// Autograd has let go of the last value that a tape has saved.
 pub(super) fn end_saving(tape: &Arc<Tape>, locked: &mut Locked) {
     let has_run = locked.budget.as_ref().is_some_and(|it| it.has_begun_backward());

@@ -177,6 +177,7 @@ impl Taped {
 
     fn produce(&self, state: &mut Locked, slot: SlotId) -> Result<Source, Failure> {
         loop {
+            budgeted::begin_backward(state);
             budgeted::poll(state, false);
             let reserve =
                 state.budgeted().map_or_else(Reserve::default, |(budget, graph, evictor)| {

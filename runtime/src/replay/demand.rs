@@ -34,7 +34,7 @@ impl<'s, 'l> Replay<'s, 'l> {
         &mut self,
         plan: impl FnOnce(&mut Planner, &Graph, &dyn Fn(ValueId) -> bool, Observe<'_>),
     ) {
-        let State { planner, graph, places, slots, notes, budget, .. } = &mut **self.state;
+        let State { planner, graph, places, slots, notes, budget, turn, .. } = &mut **self.state;
         let slot = |value: ValueId| &slots[notes[value].slot];
         let is_live = |value| slot(value).is_live && slot(value).current == value;
         let mut lent = SmallVec::<[_; 4]>::new();
@@ -49,6 +49,9 @@ impl<'s, 'l> Replay<'s, 'l> {
             }
             Some(places.of(value))
         });
+        if budget.is_some() {
+            turn.schedule.clone_from(planner.schedule());
+        }
         for (value, original) in lent {
             self.state.share(value, original);
             self.lent.push(value);

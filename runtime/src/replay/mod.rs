@@ -3,6 +3,7 @@
 mod compaction;
 mod demand;
 mod execute;
+mod layout;
 mod passes;
 mod rerun;
 

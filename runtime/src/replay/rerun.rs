@@ -2,6 +2,7 @@
 
 use smallvec::SmallVec;
 
+use super::compaction::ALWAYS_HUGE_BYTES;
 use crate::check::{Suspect, Trial, choices_have_differed};
 use remat_plan::graph::{OpId, Trait, ValueId};
 
@@ -55,6 +56,7 @@ pub(super) fn rerun(
     consumes: Option<ValueId>,
     sequence: u64,
 ) -> Result<(), Stop> {
+    make_way(locked, op);
     let state = &mut **locked;
     let recorded = &state.calls[op];
     // The last node that needed it may have gone meanwhile.
@@ -116,6 +118,16 @@ pub(super) fn rerun(
         state.put_replayed(product.value, storage);
     }
     Ok(())
+}
+
+/// Has a range cleared for a huge result now, while the operator's inputs can still move.
+fn make_way(locked: &mut Locked, op: OpId) -> Option<()> {
+    let State { graph, calls, budget, .. } = &**locked;
+    let stream = budget.as_ref().and(calls[op].recipe.as_ref())?.1;
+    let new = graph[op].outputs().filter(|&value| graph[value].overwrites.is_none());
+    let bytes = new.map(|value| graph[value].bytes).max().filter(|&it| it >= ALWAYS_HUGE_BYTES)?;
+    locked.unlocked(|| stream.cache_block(bytes));
+    Some(())
 }
 
 fn product(state: &State, value: ValueId) -> Product {

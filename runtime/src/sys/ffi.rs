@@ -371,7 +371,9 @@ unsafe extern "C" {
     pub safe fn remat_accelerator_empty_cache(device: Device);
     pub safe fn remat_accelerator_flushes(device: Device) -> u64;
     pub safe fn remat_accelerator_cached(device: Device) -> u64;
-    pub safe fn remat_count_budget(is_new: bool);
+    /// How many calls in the process have a budget. The shim only reads it.
+    #[link_name = "remat_budgets"]
+    pub safe static BUDGETS: std::sync::atomic::AtomicUsize;
     pub safe fn remat_blocks_are_cached(device: Device) -> bool;
     pub fn remat_blocks_list(
         stream: Stream,

@@ -31,11 +31,10 @@ pub(crate) use custom_node::{Backward, attach_backward};
 pub(crate) use device::accelerators;
 pub(crate) use excerpt::{Excerpt, Placed};
 pub(crate) use ffi::{
-    Device, Reading, Stream, Tries, remat_count_budget as count_budget,
-    remat_cpu_tensor_bytes as cpu_tensor_bytes, remat_determinism as determinism,
-    remat_grad_is_enabled as grad_is_enabled, remat_is_capturing as is_capturing,
-    remat_is_inside_parallel_loop as is_inside_parallel_loop, remat_next_sequence as next_sequence,
-    remat_python_has_saved_hooks as python_has_saved_hooks,
+    BUDGETS, Device, Reading, Stream, Tries, remat_cpu_tensor_bytes as cpu_tensor_bytes,
+    remat_determinism as determinism, remat_grad_is_enabled as grad_is_enabled,
+    remat_is_capturing as is_capturing, remat_is_inside_parallel_loop as is_inside_parallel_loop,
+    remat_next_sequence as next_sequence, remat_python_has_saved_hooks as python_has_saved_hooks,
     remat_python_is_in_checkpoint_node as python_is_in_checkpoint_node, remat_resizes as resizes,
     remat_set_recording as set_recording, remat_thread_count as thread_count,
 };

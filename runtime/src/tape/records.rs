@@ -9,9 +9,9 @@ use super::slots::SlotId;
 use crate::check::Check;
 use crate::profile::{Charge, Entered, EntryId};
 use crate::selector::ValueInfo;
-use remat_plan::Verdict;
 use remat_plan::graph::Reason;
 use remat_plan::graph::{Footprint, Operator, ScopeId, ValueId};
+use remat_plan::{Schedule, Verdict};
 
 use crate::swap::GroupHandle;
 use crate::sys::{Call, Device, Failure, Mask, StorageId, Stream, TensorFacts, Thread};
@@ -126,4 +126,6 @@ impl ComputeStreams {
 pub(crate) struct Turn {
     pub owner: Option<Thread>,
     pub reading: SmallVec<[StorageId; 4]>,
+    /// Under a budget: what the replay does. It has been planned on the values in that.
+    pub schedule: Schedule,
 }
