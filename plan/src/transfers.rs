@@ -192,7 +192,10 @@ impl Transfers {
                 return Some(value);
             }
             // It has not had to leave so far, and is about to be needed.
-            self.times[value].is_leaving &= forecast.place(value) != Place::Moving;
+            if forecast.place(value) == Place::Moving {
+                self.times[value].is_leaving = false;
+                self.returning.push(value);
+            }
             self.returns.pop();
         }
         None

@@ -19,8 +19,8 @@ fn limits(budget: u64) -> Limits {
     }
 }
 
-/// Eight operators, whose results of 64 MiB are saved. Backward of the fourth needs `workspace` besides.
-fn call(cost: u64, may_rerun: bool, workspace: u64) -> Call {
+/// Eight operators, whose results of 64 MiB are saved. Backward of one `node` needs `workspace` besides.
+fn call(cost: u64, may_rerun: bool, (node, workspace): (usize, u64)) -> Call {
     let (mut call, mut saves) = (Call::default(), Vec::new());
     for sequence in 0..8 {
         let kernel = Kernel { sequence, cost, ..Kernel::default() };
@@ -31,7 +31,7 @@ fn call(cost: u64, may_rerun: bool, workspace: u64) -> Call {
     }
     call.end_forward(saves);
     call.reserves = Reserves::new(&call.trace);
-    call.reserves.0[3].1.coming = workspace;
+    call.reserves.0[node].1.coming = workspace;
     call
 }
 
@@ -45,18 +45,20 @@ fn reruns(call: &Call, budget: u64) -> usize {
 #[test]
 fn a_victim_is_swapped_if_that_takes_less_time_than_making_it_again() {
     // Forward has room for all, so nothing leaves before backward runs short.
-    assert_eq!(reruns(&call(SECOND, true, 448 * MIB), 512 * MIB), 0);
-    assert_eq!(reruns(&call(1, true, 448 * MIB), 512 * MIB), 3);
+    assert_eq!(reruns(&call(SECOND, true, (3, 448 * MIB)), 512 * MIB), 0);
+    assert_eq!(reruns(&call(1, true, (3, 448 * MIB)), 512 * MIB), 3);
 }
 
 #[test]
 fn values_that_are_on_their_way_back_make_room_for_a_larger_node() {
-    assert_eq!(reruns(&call(1, false, 192 * MIB), 256 * MIB), 0);
+    for node in 0..8 {
+        assert_eq!(reruns(&call(1, false, (node, 192 * MIB)), 256 * MIB), 0);
+    }
 }
 
 #[test]
 fn a_group_that_was_full_takes_as_much_as_has_come_back() {
-    let call = call(1, false, 0);
+    let call = call(1, false, (0, 0));
     let mut player = Player::new(&call, limits(256 * MIB), &Arc::default());
     call.trace.events.iter().for_each(|&event| player.forward(event));
     player.planner.evictor.refuse(&call.graph, ValueId::new(7));

@@ -7,11 +7,10 @@ import torch
 from torch import Tensor
 
 import driver
-from bench_allocator import CHANGING_LENGTHS, Way, measure
+from bench_allocator import Way, measure
 from gpt import Gpt
 from harness import MIB, Case, leaf, region, report_of, statistic
 from llama import Llama
-from resnet import ResNet
 
 
 class Reserved(Case):
@@ -32,8 +31,8 @@ class Reserved(Case):
     def test_nor_for_values_that_a_group_has_not_sent_off(self) -> None:
         self.assert_no_flush(Gpt(), Way(50, swap="default", lengths=(1.0,) * 3))
 
-    def test_nor_if_replays_need_the_room(self) -> None:
-        self.assert_no_flush(ResNet(), Way(22, lengths=CHANGING_LENGTHS))
+    def test_nor_near_the_least_that_a_step_needs(self) -> None:
+        self.assert_no_flush(Gpt(classes=8192), Way(22, swap="default"))
 
     def test_a_size_bounds_what_is_reserved(self) -> None:
         for step in measure(Llama(), Way(30, is_auto=False)):
