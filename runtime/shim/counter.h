@@ -193,7 +193,7 @@ class Counter final : public c10::Allocator {
 
   c10::DataPtr allocate(size_t bytes) override {
     const auto once = [&] { return inner.load()->allocate(bytes); };
-    c10::DataPtr block = remat_budgets == 0 ? once() : allocate_with_retries(at::kCPU, once);
+    c10::DataPtr block = remat_budgets == 0 ? once() : allocate_with_retries(at::kCPU, bytes, once);
     void* address = block.get();
     if (address == nullptr || address != block.get_context()) return block;
     if (!Blocks::get().add(address, bytes, block.get_deleter(), kIsFirst)) return block;

@@ -10,6 +10,9 @@ namespace remat {
 
 namespace {
 
+// If this thread's latest allocation under a budget has failed, its size.
+thread_local size_t refused_bytes = 0;
+
 class Snapshot {
  public:
   Snapshot(Retry retry, c10::ArrayRef<c10::IValue> arguments) {
@@ -97,17 +100,21 @@ void run_once(c10::Device device, c10::function_ref<void()> run) {
 
 }  // namespace
 
-c10::DataPtr allocate_with_retries(c10::Device device, c10::function_ref<c10::DataPtr()> allocate) {
+c10::DataPtr allocate_with_retries(c10::Device device, size_t bytes, c10::function_ref<c10::DataPtr()> allocate) {
   for (Tries tries;;) {
     try {
+      refused_bytes = 0;
       return allocate();
     } catch (std::exception& error) {
+      refused_bytes = bytes;
       // Making room may need the GIL, which the thread that waits for a parallel loop may have.
       if (WholeTry::is_running() || at::in_parallel_region()) throw;
       make_room(error, {Device::of(device), Device::of(device)}, tries);
     }
   }
 }
+
+extern "C" uint64_t remat_refused_bytes() { return refused_bytes; }
 
 void run_with_retries(Retry retry, torch::jit::Stack& stack, size_t base, c10::Device device,
                       c10::function_ref<void()> run) {

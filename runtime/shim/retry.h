@@ -23,6 +23,6 @@ void run_with_retries(Retry retry, torch::jit::Stack& stack, size_t base, c10::D
                       c10::function_ref<void()> run);
 
 // For work that cannot run again as a whole, such as another library's operator, only the allocation does.
-c10::DataPtr allocate_with_retries(c10::Device device, c10::function_ref<c10::DataPtr()> allocate);
+c10::DataPtr allocate_with_retries(c10::Device device, size_t bytes, c10::function_ref<c10::DataPtr()> allocate);
 
 }  // namespace remat

@@ -1,6 +1,7 @@
 """A few layers of `./x bench longest`, whose tensors of 4 GiB nearly fill the card in attention's backward."""
 
 import os
+import re
 from functools import partial
 
 import torch
@@ -46,21 +47,35 @@ class Block:
 
 
 class LongSequence(Case):
-    def test_half_a_million_tokens_never_flush(self):
-        os.environ["STAND_IN_HOST_GIB"] = "512"
-        blocks = [Block() for _ in range(DEPTH)]
+    def prepare(self):
+        self.blocks = [Block() for _ in range(DEPTH)]
         # With these, the card holds as much as the whole model's weights.
-        _other_layers = torch.empty(13 << 30, dtype=torch.uint8, device="cuda")
+        self.other_layers = torch.empty(13 << 30, dtype=torch.uint8, device="cuda")
 
+    def step(self, length):
         def loss():
-            x = weight(WIDTH).expand(1, LENGTH, WIDTH) * 2
-            for block in blocks:
+            x = weight(WIDTH).expand(1, length, WIDTH) * 2
+            for block in self.blocks:
                 x = in_pieces(block.rest, x, block.attention(x))
             return in_pieces(lambda x: x.square().sum(-1), x).sum()
 
+        region("auto", "default")(loss).backward()
+
+    def test_a_million_tokens_soon_fail_and_are_told_more_than_the_card_has(self):
+        os.environ["STAND_IN_HOST_GIB"] = "64"
+        room = torch.cuda.mem_get_info()[0]
+        with self.assertRaisesRegex(RuntimeError, "out of memory") as raised:
+            self.step(2 * LENGTH)
+        least = re.search(r"needs ([\d.]+) GiB at the least", str(raised.exception))
+        self.assertGreater(float(least[1]) * 2**30, room)
+        self.assertLess(statistic("num_ooms"), 10)
+        self.step(PIECE)
+
+    def test_half_a_million_tokens_never_flush(self):
+        os.environ["STAND_IN_HOST_GIB"] = "512"
         flushes = []
         for _ in range(4):
-            region("auto", "default")(loss).backward()
+            self.step(LENGTH)
             flushes.append(statistic("num_alloc_retries"))
         self.assertEqual(flushes[3], flushes[1])
         self.assertGreater(torch.cuda.max_memory_allocated(), 60 << 30)

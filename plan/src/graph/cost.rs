@@ -179,6 +179,8 @@ pub fn workspace(operator: &Operator, launch: Launch, results: u64) -> (u64, u64
         }
         // So does cuDNN, for most kernels.
         Family::Conv => (both, both),
+        // Its backward sums the queries' gradient in float, and gives grouped keys and values all heads.
+        Family::Attention if !on_cpu => (0, twice(twice(results))),
         Family::Recurrent => (inputs, twice(inputs)),
         _ if operator.is(Trait::LongFormula) => (0, twice(inputs.max(results))),
         _ => (0, 0),

@@ -34,7 +34,7 @@ c10::DataPtr allocate(Allocator* allocator, size_t bytes) {
   if (remat_budgets == 0) return allocate_unseen(allocator, bytes);
   const c10::Device device = c10::impl::getDeviceGuardImpl(find(allocator)->type)->getDevice();
   c10::DataPtr block = device.is_cuda() ? cached_cuda_block(device, bytes) : c10::DataPtr();
-  if (!block) block = allocate_with_retries(device, [&] { return allocate_unseen(allocator, bytes); });
+  if (!block) block = allocate_with_retries(device, bytes, [&] { return allocate_unseen(allocator, bytes); });
   note_level(Device::of(device));
   return block;
 }

@@ -135,7 +135,7 @@ impl Budgeted {
 
     /// It has run out. Returns the smallest budget for as much of the call as is known.
     pub fn least_size(&self, graph: &Graph, evictor: &Evictor) -> u64 {
-        let now = evictor.least_now();
+        let now = evictor.least_now().max(self.readings.with_refused());
         let call = match &self.phase {
             Phase::Forward(Forward { trace, .. }) => {
                 &Call { graph: graph.clone(), trace: trace.clone(), reserves: Reserves::new(trace) }

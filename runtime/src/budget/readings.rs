@@ -2,7 +2,7 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::sys::{Device, Storage, StorageId, Thread};
+use crate::sys::{self, Device, Storage, StorageId, Thread};
 use remat_plan::{Reserve, Reserves};
 
 #[derive(Default)]
@@ -94,6 +94,11 @@ impl Readings {
     pub fn on_accelerators(&self) -> u64 {
         let now: i64 = self.devices.iter().map(|device| device.read_allocator(false).now).sum();
         above(now - self.base, 0)
+    }
+
+    /// An allocation of this thread's has failed. Returns what the call would have had with it.
+    pub fn with_refused(&self) -> u64 {
+        self.read().map_or(0, |(_, peak)| above(peak, 0).saturating_add(sys::refused_bytes()))
     }
 
     fn note_peak(&mut self, peak: i64, stored: u64) {

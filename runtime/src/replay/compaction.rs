@@ -73,7 +73,10 @@ pub(crate) fn place(request: &Request) -> Option<Spare> {
     let Reservation { most, will_fill, largest, .. } = reservation;
     let is_huge = bytes >= (most / HUGE_SHARE).min(ALWAYS_HUGE_BYTES);
     let is_common = !is_lasting && !is_huge;
-    if !will_fill || (is_common && largest < GIANT_BYTES) {
+    // What a replay makes can move until a node has it, and few of a giant node's values are small.
+    let is_replayed = || with_budgets(None).any(|tape| tape.lock().turn.owner.is_some());
+    let may_be_in_the_way = || largest >= GIANT_BYTES && (bytes >= largest / 4 || !is_replayed());
+    if !will_fill || (is_common && !may_be_in_the_way()) {
         return None;
     }
     // Listing the blocks takes long, and most of these are temporaries that follow each other in one place.

@@ -76,7 +76,7 @@ pub(crate) fn produce(state: &mut Locked, demand: Demand) -> Result<Option<Sourc
     let mut replay = Replay::begin(state);
     let State { planner, graph, .. } = &mut **replay.state;
     planner.ask(graph, demand);
-    let mut tries = Tries::default();
+    let (mut tries, mut failed_limit) = (Tries::default(), u64::MAX);
     for _ in 0..MOST_PLANS {
         settle(replay.state);
         if !replay.state.graph[value].is_needed() {
@@ -85,6 +85,10 @@ pub(crate) fn produce(state: &mut Locked, demand: Demand) -> Result<Option<Sourc
         replay.plan(|planner, graph, _, observe| planner.provide(graph, demand, observe));
         match execute(replay.state, Occasion { sequence: demand.sequence, written: None }) {
             Err(Stop::Failed(cause)) => {
+                // A new plan frees what the last one made. That is of no use if it needs as much again.
+                let limit = replay.state.planner.evictor.progress().limit;
+                let is_no_smaller = limit >= std::mem::replace(&mut failed_limit, limit);
+                tries.futile += u32::from(is_no_smaller && replay.state.budget.is_some());
                 let device = replay.state.streams.accelerator().unwrap_or(Device::CPU);
                 replay.state.unlocked(|| budget::after_failure(cause, &[device], &mut tries))?
             }

@@ -300,6 +300,7 @@ unsafe extern "C" {
         overload: *const c_char,
     ) -> *const OperatorHandle;
     pub fn remat_operator_runs_on(op: *const OperatorHandle, device: Device) -> bool;
+    pub safe fn remat_refused_bytes() -> u64;
     pub safe fn remat_thread_count() -> u64;
     pub safe fn remat_is_inside_parallel_loop() -> bool;
     pub safe fn remat_determinism() -> Determinism;

@@ -35,7 +35,8 @@ pub(crate) use ffi::{
     remat_determinism as determinism, remat_grad_is_enabled as grad_is_enabled,
     remat_is_capturing as is_capturing, remat_is_inside_parallel_loop as is_inside_parallel_loop,
     remat_next_sequence as next_sequence, remat_python_has_saved_hooks as python_has_saved_hooks,
-    remat_python_is_in_checkpoint_node as python_is_in_checkpoint_node, remat_resizes as resizes,
+    remat_python_is_in_checkpoint_node as python_is_in_checkpoint_node,
+    remat_refused_bytes as refused_bytes, remat_resizes as resizes,
     remat_set_recording as set_recording, remat_thread_count as thread_count,
 };
 pub(crate) use fingerprint::Fingerprint;
