@@ -133,8 +133,17 @@ impl Budgeted {
         }
     }
 
-    /// It has run out. Returns the smallest budget for as much of the call as is known.
-    pub fn least_size(&self, graph: &Graph, evictor: &Evictor) -> u64 {
+    /// It has run out. Says what it needs.
+    pub fn needs(&self, graph: &Graph, evictor: &Evictor) -> String {
+        let least = self.least_size(graph, evictor);
+        let device = self.devices().first().copied().unwrap_or(Device::CPU);
+        let [least, room] = [least, round_up(room::needed(device, least, self.largest))].map(show);
+        let so_far = if matches!(self.phase, Phase::Forward(_)) { " so far" } else { "" };
+        format!("needs {least} at the least{so_far}, or {room} free with its margin")
+    }
+
+    /// The smallest budget for as much of the call as is known.
+    fn least_size(&self, graph: &Graph, evictor: &Evictor) -> u64 {
         let now = evictor.least_now().max(self.readings.with_refused());
         let call = match &self.phase {
             Phase::Forward(Forward { trace, .. }) => {

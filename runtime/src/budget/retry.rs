@@ -54,7 +54,7 @@ pub(crate) fn after_failure(
     Err(cause.explain(|cause| {
         format!(
             "{cause}; remat: out of memory, with nothing left to drop or swap: {named}the rest is \
-             weights, gradients and other tensors outside a budget"
+             weights, gradients and other tensors outside a budget; try a smaller batch, or chunks"
         )
     }))
 }

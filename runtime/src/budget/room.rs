@@ -73,18 +73,34 @@ pub(crate) fn find_room(device: Device, asked: u64) -> (Device, u64) {
     if room > before { find() } else { (device, room) }
 }
 
+fn margin(device: Device, room: u64, largest: u64) -> u64 {
+    let margin = (room / MARGIN_SHARE).min(LARGEST_MARGIN);
+    let further = match device.is_cpu() {
+        true => HOST_MARGIN.min((room - margin) / 3),
+        false => {
+            largest.saturating_mul(GAPS_PER_RESULT).min((room - margin * MARGIN_SHARE) / GAPS_SHARE)
+        }
+    };
+    margin + further
+}
+
 /// The part of a device's `room` that a region's call may plan to use, if it has had such a `result`.
 pub(super) fn usable(region: Location, (device, room): (Device, u64), result: u64) -> u64 {
     let Withheld { for_now, for_good, largest } =
         lock(&WITHHELD).get(&region).copied().unwrap_or_default();
-    let margin = (room / MARGIN_SHARE).min(LARGEST_MARGIN);
-    let further = match device.is_cpu() {
-        true => HOST_MARGIN.min((room - margin) / 3),
-        false => (largest.max(result).saturating_mul(GAPS_PER_RESULT))
-            .min((room - margin * MARGIN_SHARE) / GAPS_SHARE),
-    };
-    let usable = room - margin - further;
+    let usable = room - margin(device, room, largest.max(result));
     usable - for_now.max(for_good).min(usable / 2)
+}
+
+/// The least room in which a call with such a `result` may use so many `bytes`.
+pub(super) fn needed(device: Device, bytes: u64, result: u64) -> u64 {
+    let mut room = bytes;
+    while let next = bytes.saturating_add(margin(device, room, result))
+        && next > room
+    {
+        room = next;
+    }
+    room
 }
 
 pub(super) fn note_largest(region: Location, bytes: u64) {

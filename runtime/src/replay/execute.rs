@@ -7,7 +7,6 @@ use crate::sys::{Device, Excerpt, Storage, Stream, Thread};
 use crate::tape::{Locked, State, Tape, holdings};
 use remat_plan::graph::{Reason, ValueId};
 use remat_plan::{Action, Evictor};
-use remat_syntax::size::show;
 
 /// What a schedule is for.
 #[derive(Clone, Copy)]
@@ -179,7 +178,7 @@ impl Holder for Tape {
         let (graph, evictor) = (&state.graph, &state.planner.evictor);
         let (region, used) = (&state.root().spec, evictor.used());
         let held = holdings(&state, &evictor.residents(graph), used);
-        let least = show(state.budget.as_ref().map_or(used, |it| it.least_size(graph, evictor)));
-        (used, format!("{region} has {held}, and needs {least} at the least"))
+        let needs = state.budget.as_ref().map(|it| format!(", and {}", it.needs(graph, evictor)));
+        (used, format!("{region} has {held}{}", needs.unwrap_or_default()))
     }
 }

@@ -281,4 +281,7 @@ fn a_step_that_cannot_fit_is_told_a_size_that_does() {
     let least: f64 = least.unwrap_or_else(|| panic!("{error}")).0.parse().unwrap();
     assert!((12.0..=24.0).contains(&least), "{error}");
     assert_eq!(step((least * 8.0 / 7.0 * 1048576.0) as u64), Ok(()));
+    let room = error.split_once(" MiB free with its margin").and_then(|it| it.0.rsplit(' ').next());
+    let room: f64 = room.unwrap_or_else(|| panic!("{error}")).parse().unwrap();
+    assert!((least * 8.0 / 7.0..least * 1.2).contains(&room), "{error}");
 }

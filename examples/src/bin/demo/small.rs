@@ -113,7 +113,10 @@ pub fn run(model: &SmallModel, memory: &Memory) -> Result<()> {
     results::print_comparison(&rows[0], &rows[1..])?;
     let last = &rows[rows.len() - 1];
     match room {
-        Some(room) => println!("\"auto\" ran under a limit (ulimit -v) that left a step {room}."),
+        Some(room) => println!(
+            "\"auto\" ran under a limit (ulimit -v) that left a step {room}.\n\
+             Near a limit the heap cannot keep freed memory, which costs time."
+        ),
         None if requested.is_none() => results::explain_budget(last),
         None => {}
     }
