@@ -2,10 +2,12 @@
 
 import os
 import re
+from collections.abc import Callable
 from functools import partial
 
 import torch
 import torch.nn.functional as F
+from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from harness import Case, leaf, region, statistic
@@ -14,18 +16,18 @@ LENGTH, PIECE, WIDTH, KEYS, HEAD, HIDDEN, DEPTH = 524_288, 32_768, 4096, 1024, 1
 weight = partial(leaf, dtype=torch.bfloat16)
 
 
-def in_pieces(body, *inputs):
+def in_pieces(body: Callable[..., Tensor], *inputs: Tensor) -> Tensor:
     sets = zip(*(it.split(PIECE, 1) for it in inputs), strict=True)
     return torch.cat([region()(partial(body, *it)) for it in sets], 1)
 
 
-def project(by, x):
+def project(by: Tensor, x: Tensor) -> Tensor:
     exact = x.float()
     return F.linear((exact * exact.pow(2).mean(-1, keepdim=True).rsqrt()).to(x), by)
 
 
 class Block:
-    def __init__(self):
+    def __init__(self) -> None:
         self.qkv = [weight(it, WIDTH) for it in (WIDTH, KEYS, KEYS)]
         self.out, self.up, self.down = (
             weight(WIDTH, WIDTH),
@@ -33,7 +35,7 @@ class Block:
             weight(WIDTH, HIDDEN),
         )
 
-    def attention(self, x):
+    def attention(self, x: Tensor) -> Tensor:
         qkv = (in_pieces(partial(project, it), x).unflatten(2, (-1, HEAD)) for it in self.qkv)
         with sdpa_kernel(SDPBackend.FLASH_ATTENTION):
             mixed = F.scaled_dot_product_attention(
@@ -41,19 +43,19 @@ class Block:
             )
         return mixed.transpose(1, 2).flatten(2)
 
-    def rest(self, x, mixed):
+    def rest(self, x: Tensor, mixed: Tensor) -> Tensor:
         x = x + F.linear(mixed, self.out)
         return x + F.linear(F.silu(project(self.up, x)), self.down)
 
 
 class LongSequence(Case):
-    def prepare(self):
+    def prepare(self) -> None:
         self.blocks = [Block() for _ in range(DEPTH)]
         # With these, the card holds as much as the whole model's weights.
         self.other_layers = torch.empty(13 << 30, dtype=torch.uint8, device="cuda")
 
-    def step(self, length):
-        def loss():
+    def step(self, length: int) -> None:
+        def loss() -> Tensor:
             x = weight(WIDTH).expand(1, length, WIDTH) * 2
             for block in self.blocks:
                 x = in_pieces(block.rest, x, block.attention(x))
@@ -61,17 +63,17 @@ class LongSequence(Case):
 
         region("auto", "default")(loss).backward()
 
-    def test_a_million_tokens_soon_fail_and_are_told_more_than_the_card_has(self):
+    def test_a_million_tokens_soon_fail_and_are_told_more_than_the_card_has(self) -> None:
         os.environ["STAND_IN_HOST_GIB"] = "64"
         room = torch.cuda.mem_get_info()[0]
         with self.assertRaisesRegex(RuntimeError, "out of memory") as raised:
             self.step(2 * LENGTH)
-        least = re.search(r"needs ([\d.]+) GiB at the least", str(raised.exception))
-        self.assertGreater(float(least[1]) * 2**30, room)
+        least = re.findall(r"needs ([\d.]+) GiB at the least", str(raised.exception))
+        self.assertGreater(float(least[0]) * 2**30, room)
         self.assertLess(statistic("num_ooms"), 10)
         self.step(PIECE)
 
-    def test_half_a_million_tokens_never_flush(self):
+    def test_half_a_million_tokens_never_flush(self) -> None:
         os.environ["STAND_IN_HOST_GIB"] = "512"
         flushes = []
         for _ in range(4):
