@@ -37,10 +37,9 @@ class Block:
 
     def attention(self, x: Tensor) -> Tensor:
         qkv = (in_pieces(partial(project, it), x).unflatten(2, (-1, HEAD)) for it in self.qkv)
+        q, k, v = (it.transpose(1, 2) for it in qkv)
         with sdpa_kernel(SDPBackend.FLASH_ATTENTION):
-            mixed = F.scaled_dot_product_attention(
-                *(it.transpose(1, 2) for it in qkv), is_causal=True, enable_gqa=True
-            )
+            mixed = F.scaled_dot_product_attention(q, k, v, is_causal=True, enable_gqa=True)
         return mixed.transpose(1, 2).flatten(2)
 
     def rest(self, x: Tensor, mixed: Tensor) -> Tensor:
