@@ -16,6 +16,9 @@ use crate::sys::{self, Device, Stream};
 const HOLES_SHARE: u64 = 22;
 const MOST_HOLES: u64 = 1 << 30;
 
+/// A block of this size is hard to find a range for, under any budget.
+pub(crate) const ALWAYS_HUGE_BYTES: u64 = 2 << 30;
+
 /// For each region of which a call has filled its budget: the size of the segment that it has had, if any.
 static FILLED: Mutex<FxHashMap<Location, u64>> = Mutex::new(FxHashMap::with_hasher(FxBuildHasher));
 

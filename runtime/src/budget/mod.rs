@@ -13,7 +13,7 @@ mod retry;
 mod review;
 mod room;
 
-pub(crate) use arena::Reservation;
+pub(crate) use arena::{ALWAYS_HUGE_BYTES, Reservation};
 pub(crate) use call::Budgeted;
 pub(crate) use forward::Input;
 pub(crate) use registry::Holder;

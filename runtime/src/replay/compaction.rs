@@ -8,15 +8,14 @@ use std::cell::Cell;
 use remat_plan::clearing::Preference;
 
 use super::layout::{LARGEST_SMALL_BYTES, Layout};
-use crate::budget::Reservation;
+use crate::budget::{ALWAYS_HUGE_BYTES, Reservation};
 use crate::lock;
 use crate::sys::{self, Device, Request, Spare};
 use crate::tape::with_budgets;
 
-/// A block is huge from this share of a budget on, within these bounds.
+/// A block is huge from this share of a budget on, within this bound and [`ALWAYS_HUGE_BYTES`].
 const HUGE_SHARE: u64 = 8;
 const LEAST_HUGE_BYTES: u64 = 32 << 20;
-pub(super) const ALWAYS_HUGE_BYTES: u64 = 2 << 30;
 /// Beside a result of this size, any block may be in the way, and a step is so long that moves cost little.
 const GIANT_BYTES: u64 = 4 << 30;
 /// Values are dropped to spare the allocator a flush, or this share more than it should reserve.

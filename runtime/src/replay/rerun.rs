@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use super::compaction::ALWAYS_HUGE_BYTES;
+use crate::budget::ALWAYS_HUGE_BYTES;
 use crate::check::{Suspect, Trial, choices_have_differed};
 use remat_plan::graph::{OpId, Trait, ValueId};
 
