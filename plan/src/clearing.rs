@@ -54,16 +54,15 @@ pub fn choose(
     let mut holes = Vec::from_iter(pieces.iter().filter(|it| it.content == Content::Hole));
     holes.sort_by_key(|hole| hole.bytes);
     let mut runs = Vec::from_iter((0..pieces.len()).filter_map(|at| run_of(&pieces[at..], bytes)));
-    if let Preference::Highest = preference {
-        runs.reverse();
-    }
-    if let Preference::FewestBytesMoved = preference {
+    match preference {
+        Preference::Lowest => {}
+        Preference::Highest => runs.reverse(),
         // While values move, all of a run counts as allocated. So what it has beyond the request counts too.
-        runs.sort_by_cached_key(|run| {
+        Preference::FewestBytesMoved => runs.sort_by_cached_key(|run| {
             let moved: u64 = values_in(run).map(|it| it.bytes).sum();
             let beyond = run.iter().map(|it| it.bytes).sum::<u64>().saturating_sub(bytes);
             if moved == 0 { 0 } else { moved + 2 * beyond }
-        });
+        }),
     }
 
     let (mut best, mut least) = (None, (u64::MAX, 0.0));

@@ -83,7 +83,11 @@ pub(crate) fn place(request: &Request) -> Option<Spare> {
     if let Some(spare) = is_common.then(|| request.take(bytes, false)).flatten().filter(is_near) {
         return Some(spare);
     }
-    let allowance = reservation.allowance().min(free_on(device, &reservation));
+    // A budget that has reserved its size need not ask the driver what is free.
+    let allowance = match reservation.allowance() {
+        0 => 0,
+        allowance => allowance.min(free_on(device, &reservation)),
+    };
     let (layout, allowance) = (Layout::read(request, false), allowance - allowance % PAGE_BYTES);
     let choose = |end| layout.choose(allowance, end).filter(|it| layout.is_within(it, allowance));
     let lowest = choose(Preference::Lowest)?;
